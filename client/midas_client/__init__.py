@@ -1,0 +1,1 @@
+"""The midas-dialog SDK."""

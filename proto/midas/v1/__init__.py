@@ -1,0 +1,1 @@
+"""The gRPC contract: `dialog_acts.proto` and its generated stubs."""

@@ -1,0 +1,1 @@
+"""From words to acts: the model folder, the segmenter, the classifier and decoding. No sessions, no transport."""
