@@ -117,3 +117,50 @@ def _segment_json(segment: Segment) -> dict[str, Any]:
 
 def _rounded(scores: dict[str, float]) -> dict[str, float]:
     return {str(name): round(score, 4) for name, score in scores.items()}
+
+
+@dataclass(slots=True)
+class Utterance:
+    """What one speaker said, in a stored session."""
+
+    speaker: str
+    text: str
+    result: Turn | None = None
+    """None for a speaker that the model does not tag."""
+
+
+@dataclass(slots=True)
+class SessionInfo:
+    """A stored session."""
+
+    id: str
+    turn: int
+    """The number of the open turn."""
+    history: list[Utterance]
+    """The context that is kept, oldest first."""
+
+
+@dataclass(slots=True)
+class ModelInfo:
+    name: str
+    labels: list[str]
+    speakers: list[str]
+    """The speakers that it tags."""
+    signals: bool
+
+
+@dataclass(slots=True)
+class Description:
+    """What a server offers."""
+
+    version: str
+    device: str
+    models: list[ModelInfo]
+    """The first is the default."""
+    limits: dict[str, int]
+    """By the names that refusals use."""
+
+    @property
+    def labels(self) -> list[str]:
+        """The default model's labels."""
+        return self.models[0].labels
