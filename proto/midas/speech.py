@@ -11,12 +11,14 @@ _CUT_ATTRIBUTE = rf"""(?:{_NAME}\s*+(?:=\s*+(?:"[^"<]*+|'[^'<]*+)?)?|/)?"""
 _MARKUP = re.compile(
     rf"""<(?P<closing>/)?(?P<name>{_NAME})(?P<attributes>{_ATTRIBUTES})\s*+/?>
        | </?(?:{_NAME}{_ATTRIBUTES}\s*+{_CUT_ATTRIBUTE})?\Z
+       | <(?:!-?|\?[xm]*+)\Z
        | <!--.*?(?:-->|\Z)
        | <(?:\?xml|!DOCTYPE)[^<>]*+(?:>|\Z)""",
     re.VERBOSE | re.DOTALL,
 )
 _ALIAS = re.compile(rf"\balias\s*+=\s*+({_VALUE})")
 _ENTITY = re.compile(r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|amp|lt|gt|quot|apos|nbsp);")
+_CUT_ENTITY = re.compile(r"&(?:#\w{0,7}|[a-z]{0,4})\Z")
 _SENTENCES = ("s", "p")
 _PAUSES = ("break", "audio", "speak", "voice", "br")
 
@@ -48,5 +50,5 @@ def _sentences(ssml: str) -> list[list[str]]:
             sentences[-1].append(alias[1].strip("\"'"))
             silent = opens
     if not silent:
-        sentences[-1].append(ssml[at:])
+        sentences[-1].append(_CUT_ENTITY.sub("", ssml[at:]))
     return sentences

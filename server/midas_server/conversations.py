@@ -15,6 +15,8 @@ from midas_server.model.words import normalise
 ROLES = dict.fromkeys(("assistant", "system", "agent"), BOT) | dict.fromkeys(("human", "caller", "customer"), USER)
 #: As much as a session keeps.
 HISTORY = 64
+#: Characters kept of the bot's speech before a back-channel: far more than a model reads.
+_REJOINED = 2_000
 #: Characters of text in one call to the model, which bounds its scratch memory.
 _BATCH_BUDGET = 40_000
 
@@ -51,6 +53,8 @@ class Conversation:
             except InvalidInputError as error:
                 raise InvalidInputError(f"turn {number}: {error}") from None
         self._history: list[Said] = []
+        self._context: tuple[Said, ...] = ()
+        self._bot_goes_on = False
         self._next = 0
         self._asked: list[int] = []
         self._undecided = False
@@ -62,9 +66,9 @@ class Conversation:
         while self._next < len(self._turns) and not self._undecided:
             speaker, turn = self._turns[self._next]
             if speaker == BOT:
-                self._remember(BOT, spoken(turn.text))
+                self._hear(spoken(turn.text))
             else:
-                context = self._model.context(self._history)
+                context = self._context = self._context or self._model.context(self._history)
                 text = ((turn.text, 1.0),)
                 jobs.append(Job(text, context, turn.segments, speaker, turn.over_bot, self._all_scores, self._scope))
                 self._asked.append(self._next)
@@ -77,14 +81,25 @@ class Conversation:
     def accept(self, results: Iterable[Turn]) -> None:
         for index, result in zip(self._asked, results, strict=True):
             self.tagged[index] = result
-            if result.over_bot and not (result.signals and result.signals.interrupts < 0.5):
+            if not (result.over_bot and result.segments):
+                continue
+            if result.signals and result.signals.interrupts < 0.5:
+                self._bot_goes_on = bool(self._history) and self._history[-1].speaker == BOT
+            else:
                 self._remember(self._turns[index][0], result.text)
         self._undecided = False
+
+    def _hear(self, text: str) -> None:
+        """A log cuts the bot's speech at a back-channel, perhaps in mid-sentence: the two parts are one utterance."""
+        if self._bot_goes_on and normalise(text):
+            text = f"{self._history.pop().text[-_REJOINED:]} {text}"
+        self._remember(BOT, text)
 
     def _remember(self, speaker: str, text: str) -> None:
         if normalise(text):
             self._history.append(Said(speaker, text))
             del self._history[:-HISTORY]
+            self._context, self._bot_goes_on = (), False
 
 
 def tag(model: Model, conversations: Sequence[Conversation]) -> list[Tagged]:
