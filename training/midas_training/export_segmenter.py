@@ -41,7 +41,7 @@ def write_segmenter(encoder: Encoder, head: nn.Linear, folder: Path) -> None:
 
 
 def _array(parameter: Any) -> Any:
-    return parameter.detach().float().cpu().numpy()
+    return parameter.detach().float().cpu().numpy().copy()  # CTranslate2 quantises in place
 
 
 def _copy(module: nn.Linear | nn.LayerNorm, spec: Any) -> None:

@@ -1,0 +1,194 @@
+"""The recipe of the shipped model, as stages that keep their results in a work folder, so that a run resumes."""
+
+import gc
+import pickle
+import random
+import shutil
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers import AutoModel
+
+from midas import Act
+from midas_server.model.context import BOT, USER
+from midas_server.model.manifest import SEGMENTER, TOKENIZER, Manifest, PromptContext, Shape
+from midas_server.model.network import Classifier
+from midas_server.model.vocabulary import Floats, Vocabulary
+from midas_training import corpora, pool, segmenter, sources, starting_point, student, targets, teacher, trainer
+from midas_training.examples import Example
+
+T = TypeVar("T")
+
+
+class Recipe(BaseModel, frozen=True):
+    teacher: str = "FacebookAI/roberta-large"
+    teachers: int = 3
+    """With none, the small models learn from the labels and the punctuation alone."""
+    teacher_epochs: float = 2
+    base: str = "sentence-transformers/all-MiniLM-L6-v2"
+    pool: int = 2_000_000
+    encoder: Shape = Shape(layers=4, width=256, heads=4, feedforward=768, positions=64)
+    epochs: float = 8
+    batch: int = 2048
+    rate: float = 1e-3
+    segmenter: Shape = Shape(layers=4, width=192, heads=3, feedforward=512, positions=384)
+    segmenter_text: float = 1
+    segmenter_teacher_epochs: float = 0.6
+    segmenter_epochs: float = 12
+
+
+#: For two cores and ten minutes.
+QUICK = Recipe(teachers=0, epochs=2, batch=64, rate=4e-4, segmenter_text=0.12, segmenter_epochs=1)
+
+
+class Rebuild:
+    def __init__(self, data: Path, work: Path, recipe: Recipe) -> None:
+        self.data, self.work, self.recipe = data, work, recipe
+        work.mkdir(parents=True, exist_ok=True)
+
+    def _file(self, name: str, write: Callable[[Path], object]) -> Path:
+        path = self.work / name
+        if not path.exists():
+            trainer.log.info("making %s", name)
+            write(partial := path.with_name(f"partial-{name}"))
+            partial.replace(path)
+        return path
+
+    def _kept(self, name: str, make: Callable[[], T]) -> T:
+        path = self._file(f"{name}.pickle", lambda path: path.write_bytes(pickle.dumps(make())))
+        kept: T = pickle.loads(path.read_bytes())
+        gc.freeze()  # millions of lasting tuples would slow every later collection
+        return kept
+
+    def _trained(self, name: str, module: nn.Module, train: Callable[[], object]) -> None:
+        def write(path: Path) -> None:
+            torch.manual_seed(0)
+            module.to(trainer.best_device())
+            for dropout in module.modules():
+                if isinstance(dropout, nn.Dropout):
+                    dropout.p = 0.03  # soft targets on this much text leave little to overfit
+            train()
+            save_file(module.state_dict(), path)
+
+        module.load_state_dict(load_file(self._file(f"{name}.safetensors", write)))
+        module.cpu().eval()
+
+    @cached_property
+    def sources(self) -> sources.Sources:
+        return self._kept("sources", lambda: sources.gather(self.data))
+
+    @cached_property
+    def tokenizer(self) -> Path:
+        def write(path: Path) -> None:
+            rows = self.sources.labelled * 10 + self.sources.dialogue
+            starting_point.write_tokenizer(self.recipe.base, (text for row in rows for text in row.segments), path)
+
+        return self._file(TOKENIZER, write)
+
+    @cached_property
+    def pool(self) -> list[Example]:
+        if not self.recipe.teachers:
+            return teacher.lessons(self.sources, random.Random(0))
+        return self._kept("pool", lambda: pool.build(self.sources, self.recipe.pool, random.Random(0)))
+
+    def soft_targets(self) -> Floats:
+        recipe = self.recipe
+        if not recipe.teachers:
+            return targets.known(self.pool)
+        return self._kept(
+            "targets",
+            lambda: teacher.label_pool(self.sources, self.pool, recipe.teacher, recipe.teachers, recipe.teacher_epochs),
+        )
+
+    @cached_property
+    def windows(self) -> list[segmenter.Window]:
+        return segmenter.windows(self.sources, self.recipe.segmenter_text, random.Random(0))
+
+    def soft_boundaries(self) -> Floats:
+        recipe = self.recipe
+        if not recipe.teachers:
+            return segmenter.known(self.windows)
+        return self._kept(
+            "boundaries", lambda: segmenter.soften(self.windows, recipe.teacher, recipe.segmenter_teacher_epochs)
+        )
+
+    def manifest(self, vocabulary: int) -> Manifest:
+        shape = self.recipe.encoder
+        return Manifest(
+            name="midas",
+            labels=list(Act),
+            speakers=[BOT, USER],
+            context=PromptContext(),
+            signals=True,
+            vocabulary=vocabulary,
+            encoder=shape,
+            context_layers=shape.model_copy(update={"layers": 2, "feedforward": 512, "positions": pool.SEGMENTS + 1}),
+            sources=["MIDAS human-labelled rows", "model-written and model-labelled rows", "circa", *corpora.SHIPPABLE],
+        )
+
+    def classifier(self, name: str = "classifier") -> Classifier:
+        recipe = self.recipe
+        encoder = starting_point.pretrained(recipe.base, self.tokenizer, recipe.encoder)
+        network = Classifier(self.manifest(encoder.tokens.num_embeddings))
+        network.encoder = encoder
+
+        def train() -> None:
+            turns = self._turns(self.pool)
+            meanings = _meanings(recipe.base, turns.texts) if recipe.teachers else None
+            wanted = self.soft_targets()
+            student.teach(
+                network, turns, wanted, epochs=recipe.epochs, size=recipe.batch, rate=recipe.rate, meanings=meanings
+            )
+
+        self._trained(name, network, train)
+        return network
+
+    def boundaries(self, name: str = "segmenter") -> segmenter.Boundaries:
+        recipe = self.recipe
+        network = segmenter.Boundaries(starting_point.pretrained(recipe.base, self.tokenizer, recipe.segmenter))
+
+        def train() -> None:
+            inputs, wanted = segmenter.for_student(self.windows, Vocabulary(self.tokenizer)), self.soft_boundaries()
+            segmenter.teach(
+                network, inputs, wanted, epochs=recipe.segmenter_epochs, size=recipe.batch, rate=recipe.rate
+            )
+
+        self._trained(name, network, train)
+        return network
+
+    def write(self, folder: Path) -> None:
+        from midas_training.export import write_classifier
+        from midas_training.export_segmenter import write_segmenter
+
+        network, boundaries = self.classifier(), self.boundaries()
+        typical = self._turns([row for row in self.sources.development if pool.fits(row)])
+        manifest = self.manifest(network.encoder.tokens.num_embeddings)
+        write_classifier(network, manifest, folder, lambda floats: student.predict(floats, typical))
+        write_segmenter(boundaries.encoder, boundaries.head, folder / SEGMENTER)
+        shutil.copy(self.tokenizer, folder / TOKENIZER)
+
+    def _turns(self, examples: list[Example]) -> student.Turns:
+        return student.Turns(examples, Vocabulary(self.tokenizer), self.recipe.encoder.positions)
+
+
+def _meanings(base: str, texts: list[str]) -> Tensor:
+    """The base model's own sentence vectors."""
+    reader, model = teacher.Reader(base), AutoModel.from_pretrained(base).to(trainer.best_device())
+    tokens = trainer.Ragged([reader.start, *reader.text(text)] for text in texts)
+
+    def vectors(rows: np.ndarray) -> Tensor:
+        used = trainer.moved(tokens.used(rows), model)
+        states: Tensor = model(trainer.moved(tokens.padded(rows), model), used[:, None, None]).last_hidden_state
+        return (states * used[..., None]).sum(1)
+
+    places, found = trainer.predict(
+        model, vectors, np.arange(len(texts)), tokens.lengths, trainer.Ragged([[0]] * len(texts))
+    )
+    return trainer.moved(found, model).half()[trainer.moved(np.argsort(places), model)]

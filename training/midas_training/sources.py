@@ -1,0 +1,96 @@
+"""Gathers all that shipped weights may learn from."""
+
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from midas import Act, Answer, Category
+from midas_server.model.words import normalise
+from midas_training import boundaries, corpora
+from midas_training.examples import DATA, Example, bare, human_rows, prompt_of, read_packed, read_rows
+
+_WRITTEN_CHAT = ("self_dialogue", "chitchat", "topical_chat", "synthetic_persona_chat", "ccpe")
+_CIRCA_ANSWERS = {
+    "Yes": Answer.YES,
+    "No": Answer.NO,
+    "Yes, subject to some conditions": Answer.QUALIFIED,
+    "In the middle, neither yes nor no": Answer.UNSURE,
+}
+_TAKES_THE_FLOOR = {*Category.INITIATIVE.acts, *Category.ANSWER.acts, Act.COMPLAINT, Act.STATEMENT_NON_OPINION}
+_ANSWERS_NOTHING = {*Category.QUESTION.acts, Act.BACK_CHANNELING, Act.OPENING, Act.INVALID_COMMAND}
+
+
+class Sources(NamedTuple):
+    labelled: list[Example]
+    development: list[Example]
+    """Model-made rows and Circa rows that are kept from training, for choosing shapes and thresholds."""
+    dialogue: list[Example]
+    """Unlabelled turns, split at their punctuation. `finished` marks those that end as a sentence does."""
+
+
+def gather(data: Path) -> Sources:
+    made = list(read_rows(data / "midas" / "model_written.txt", "socialbot"))
+    for path in sorted((data / "midas" / "model_labelled").glob("*.txt")):
+        made += read_rows(path, path.stem)
+    for path in sorted([*DATA.glob("written/*.xz"), *DATA.glob("labelled/*.xz")]):
+        made += read_packed(path, data)
+    made += circa(data, corpora.CIRCA_TRAIN)
+    # The model-made rows were made with human-labelled ones in view, and a few repeat one.
+    held_out = {_identity(row) for row in human_rows(data, held_out=True)}
+    made = [_with_implied_signals(row) for row in made if _identity(row) not in held_out and all(row.segments)]
+    return Sources(
+        [*map(_with_implied_signals, human_rows(data, held_out=False)), *(row for row in made if not _kept(row))],
+        [row for row in made if _kept(row)],
+        list(_dialogue(data)),
+    )
+
+
+def circa(data: Path, scenarios: str) -> list[Example]:
+    return [
+        Example("circa", prompt_of(row["question-X"]), segments, signals={"answer": answer})
+        for row in corpora.circa_rows(corpora.files("circa", data), scenarios)
+        if (answer := _CIRCA_ANSWERS.get(row["goldstandard2"]))
+        and (segments := tuple(map(bare, boundaries.split(row["answer-Y"]))))
+    ]
+
+
+def standalone_phrases(data: Path) -> frozenset[str]:
+    chats = (conversation for name in _WRITTEN_CHAT for conversation in corpora.read(name, data))
+    return boundaries.standalone_phrases(line.text for conversation in chats for line in conversation)
+
+
+def _dialogue(data: Path) -> Iterator[Example]:
+    standalone = standalone_phrases(data)
+    for name in corpora.SHIPPABLE:
+        for conversation in corpora.read(name, data):
+            for index, (_, text) in enumerate(conversation):
+                if segments := tuple(map(bare, boundaries.split(text, standalone))):
+                    before = prompt_of(conversation[index - 1].text) if index else ""
+                    ended = text.rstrip("\"') \n").endswith((".", "?", "!"))
+                    yield Example(name, before, segments, signals={"finished": True} if ended else {})
+
+
+def _identity(row: Example) -> tuple[str, str]:
+    return normalise(row.prompt), normalise(" ".join(row.segments))
+
+
+def _kept(row: Example) -> bool:
+    return zlib.crc32(row.prompt.encode()) % 25 == 0 and bool(row.prompt)
+
+
+def _with_implied_signals(row: Example) -> Example:
+    """Add the signals that a turn's acts leave in no doubt."""
+    if row.signals or not row.labels or not all(row.labels):
+        return row
+    acts = {act for labels in row.labels for act in labels}
+    signals: dict[str, object] = {}
+    if acts == {Act.BACK_CHANNELING} or acts & _TAKES_THE_FLOOR:
+        signals["interrupts"] = acts != {Act.BACK_CHANNELING}
+    if acts <= _ANSWERS_NOTHING:
+        signals["answer"] = Answer.NONE
+    elif acts == {Act.POSITIVE_ANSWER} or acts == {Act.NEGATIVE_ANSWER}:
+        signals["answer"] = Answer.YES if Act.POSITIVE_ANSWER in acts else Answer.NO
+    if not acts & {Act.CLOSING, Act.NEGATIVE_ANSWER, Act.COMPLAINT, Act.THANKS, Act.TASK_COMMAND}:
+        signals |= {"ending": False, "ending_over_bot": False}
+    return row._replace(signals=signals)

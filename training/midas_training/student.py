@@ -1,0 +1,88 @@
+"""Trains the classifier that is served, on labels or on teachers' soft targets."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from midas_server.model.network import Classifier, Encoder
+from midas_server.model.vocabulary import Floats, Ids, Vocabulary
+from midas_server.model.words import normalise
+from midas_training import targets, trainer
+from midas_training.examples import Example
+from midas_training.trainer import Ragged, moved
+
+
+class Turns:
+    """Examples as the classifier reads them: each is its prompt and its segments, as indices of distinct texts."""
+
+    def __init__(self, examples: Sequence[Example], vocabulary: Vocabulary, longest: int) -> None:
+        index: dict[str, int] = {}
+        self.contexts = Ragged(
+            [index.setdefault(text, len(index)) for text in (example.prompt, *example.segments)] for example in examples
+        )
+        self.segments = Ragged(range(len(example.segments)) for example in examples)
+        self.texts = list(index)
+        word = cache(lambda chunk: vocabulary.text(normalise(chunk)))
+        self.tokens = Ragged(
+            [piece for chunk in text.split() for piece in word(chunk)][:longest] or vocabulary.text("")
+            for text in index
+        )
+
+
+def encode(encoder: Encoder, tokens: Ragged, texts: Ids) -> Tensor:
+    """Vectors for the texts. Short and long ones go apart, which saves most of the padding."""
+    order = np.argsort(tokens.lengths[texts], kind="stable")
+    groups = np.split(texts[order], [len(texts) // 2, len(texts) * 9 // 10])
+    vectors = torch.cat([encoder(moved(tokens.padded(group), encoder)) for group in groups if len(group)])
+    return vectors[moved(np.argsort(order), encoder)]
+
+
+def forward(network: Classifier, turns: Turns, rows: Ids) -> tuple[Tensor, Ids, Tensor]:
+    """Logits for each segment of the rows; and the texts that were encoded, with their vectors."""
+    contexts, used = turns.contexts.padded(rows), turns.contexts.used(rows)
+    texts, inverse = np.unique(contexts, return_inverse=True)
+    vectors = encode(network.encoder, turns.tokens, texts)
+    speakers = np.ones_like(contexts)
+    speakers[:, 0] = 0
+    inputs = functional.embedding(moved(inverse.reshape(contexts.shape), network), vectors)
+    logits = network.scorer(inputs, moved(speakers, network))
+    return logits.flatten(0, 1)[moved(np.flatnonzero(used & (speakers == 1)), network)], texts, vectors
+
+
+def predict(network: Classifier, turns: Turns) -> Floats:
+    """Probabilities, laid out as `targets.known` is."""
+    rows, lengths = np.arange(len(turns.contexts.lengths)), 10 * turns.contexts.lengths
+    places, chances = trainer.predict(
+        network, lambda part: targets.probabilities(forward(network, turns, part)[0]), rows, lengths, turns.segments
+    )
+    return chances[np.argsort(places)]
+
+
+def teach(
+    network: Classifier,
+    turns: Turns,
+    wanted: Floats,
+    *,
+    epochs: float,
+    size: int,
+    rate: float,
+    meanings: Tensor | None = None,
+) -> None:
+    """`meanings` are general sentence vectors of `turns.texts`. Staying close to them keeps the encoder reusable."""
+    width = network.encoder.tokens.embedding_dim
+    projection = nn.Linear(width, width if meanings is None else meanings.shape[1]).to(trainer.device_of(network))
+
+    def loss_of(rows: Ids) -> Tensor:
+        logits, texts, vectors = forward(network, turns, rows)
+        loss = targets.loss(logits, moved(wanted[turns.segments.places(rows)], network))
+        if meanings is not None:
+            loss = loss + 1 - functional.cosine_similarity(projection(vectors), meanings[moved(texts, network)]).mean()
+        return loss
+
+    lengths = turns.contexts.lengths
+    plan = trainer.batches(np.arange(len(lengths)), lengths, size, epochs, seed=0, mixing=1)
+    trainer.optimise(nn.ModuleList([network, projection]), loss_of, plan, rate, "classifier")
