@@ -1,0 +1,58 @@
+"""The server's limits, kept on this side too: a server ends the stream that breaks one, and so would every replay."""
+
+from midas import Description, InvalidInputError, LimitError
+from midas.v1 import dialog_acts_pb2 as pb
+
+
+class Limits:
+    """Follows the size of the open turn. Nothing is refused until `adopt` has said what the limits are."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, int] = {}
+        self._speakers: list[str] = []
+        self.new_turn()
+
+    def adopt(self, description: Description, model: str) -> None:
+        self.values = description.limits
+        self._speakers = next((each.speakers for each in description.models if model in ("", each.name)), [])
+
+    def new_turn(self) -> None:
+        self._fragments: dict[str | int, int] = {}
+        self._committed = self._tail = 0
+
+    def admit(self, event: pb.Event) -> None:
+        """Raises, and changes nothing, if the server would refuse the event."""
+        match event.WhichOneof("kind"):
+            case "interim":
+                tail = self._size(event.interim)
+                self._check("text_characters", self._committed + tail - 1)
+                self._tail = tail
+            case "commit":
+                self._commit(event.commit.id, self._size(event.commit))
+            case _:
+                said = event.bot_said.text or event.bot_speaking.heard_so_far or event.bot_stopped.heard
+                self._check("text_characters", len(said))
+
+    def _commit(self, id: str, size: int) -> None:
+        self._check("id_characters", len(id))
+        known = id in self._fragments
+        committed, tail = self._committed + size - self._fragments.get(id, 0), self._tail if known else 0
+        self._check("text_characters", committed + tail - 1)
+        if known or size:
+            self._check("fragments", len(self._fragments) + (not known))
+            self._fragments[id or len(self._fragments)] = size
+        self._committed, self._tail = committed, tail
+
+    def _size(self, words: pb.Interim | pb.Commit) -> int:
+        """The longest alternative, with the space that joins it to the next fragment."""
+        if words.speaker and self._speakers and words.speaker.strip().lower() not in self._speakers:
+            raise InvalidInputError(f"the model does not tag this speaker, only: {', '.join(self._speakers)}")
+        texts = [each.text for each in words.alternatives]
+        self._check("alternatives", len(texts))
+        longest = max(map(len, texts), default=0)
+        self._check("text_characters", longest)
+        return 1 + longest if any(map(str.strip, texts)) else 0
+
+    def _check(self, name: str, size: int) -> None:
+        if size > self.values.get(name, size):
+            raise LimitError(f"{size} is past the limit {name} ({self.values[name]}), so this event was not sent")
