@@ -71,13 +71,17 @@ class DialogActsServicer(object):
 
     def Converse(self, request_iterator, context):
         """One live conversation: what the bot says and what the recogniser hears go in, results come out.
+        Closing or cancelling the stream never ends a turn: an open turn's words are dropped. After the client has closed
+        its side, the call ends with OK once all is answered and stored.
+        Equal words and context give equal acts, in one message or many, by stream or unary call, on any server.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def TagTurn(self, request, context):
-        """One turn of a session, for request/response runtimes.
+        """One turn of a session, for request/response runtimes. It creates the session if need be, takes it from any open
+        stream, and stores the turn before it replies. Calls that overlap on one session each get a turn of their own.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -91,19 +95,22 @@ class DialogActsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetSession(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """What is stored of a session. A stream on another server may be some tens of milliseconds ahead of it.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DeleteSession(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Removes a session's history, and ends its stream with ABORTED. The id can be used again at once.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Describe(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """The models, their labels, the limits and the device.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
