@@ -29,19 +29,19 @@ T = TypeVar("T")
 
 class Recipe(BaseModel, frozen=True):
     teacher: str = "FacebookAI/roberta-large"
-    teachers: int = 3
+    teachers: int = 2
     """With none, the small models learn from the labels and the punctuation alone."""
     teacher_epochs: float = 2
     base: str = "sentence-transformers/all-MiniLM-L6-v2"
-    pool: int = 2_000_000
+    pool: int = 1_700_000
     encoder: Shape = Shape(layers=4, width=256, heads=4, feedforward=768, positions=64)
     epochs: float = 8
     batch: int = 2048
     rate: float = 1e-3
     segmenter: Shape = Shape(layers=4, width=192, heads=3, feedforward=512, positions=384)
     segmenter_text: float = 1
-    segmenter_teacher_epochs: float = 0.6
-    segmenter_epochs: float = 12
+    segmenter_teacher_epochs: float = 0.4
+    segmenter_epochs: float = 10
 
 
 #: For two cores and ten minutes.

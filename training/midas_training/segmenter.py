@@ -95,9 +95,10 @@ def soften(found: Sequence[Window], base: str, epochs: float) -> Floats:
     reader, teacher, hard = Reader(base), Teacher(base, 1, prior=-2.5), known(found)
     inputs = marked(found, reader.word, [reader.start], [reader.end])
     teach(teacher, inputs, hard, epochs=epochs, size=384, rate=6e-5)
+    taught = trainer.for_labelling(teacher)
     places, soft = trainer.predict(
-        teacher,
-        lambda rows: teacher(inputs, rows).sigmoid(),
+        taught,
+        lambda rows: taught(inputs, rows).sigmoid(),
         np.arange(len(found)),
         inputs.tokens.lengths,
         inputs.marks,

@@ -99,7 +99,7 @@ def label_pool(sources: Sources, pool: list[Example], base: str, teachers: int, 
     social = np.array([is_socialbot(row) for row in pool])
     total = np.zeros((len(unlabelled.marks.values), len(targets.COLUMNS)), np.float32)
 
-    def label(teacher: Teacher, rows: Ids, weight: float) -> None:
+    def label(teacher: nn.Module, rows: Ids, weight: float) -> None:
         places, chances = trainer.predict(
             teacher,
             lambda part: targets.probabilities(teacher(unlabelled, part)),
@@ -116,9 +116,9 @@ def label_pool(sources: Sources, pool: list[Example], base: str, teachers: int, 
         teacher, rows = Teacher(base, len(targets.COLUMNS), prior=-2.5), lessons(sources, rng)
         human = [row for row in rows if row.source == "human"]
         _teach(teacher, reader, rows, 160, epochs, 4e-5, seed)
-        label(teacher, np.flatnonzero(~social)[seed::teachers], 1)
+        label(trainer.for_labelling(teacher), np.flatnonzero(~social)[seed::teachers], 1)
         _teach(teacher, reader, human + rng.sample(rows, min(len(rows), len(human) // 2)), 32, epochs / 2, 1e-5, seed)
-        label(teacher, np.flatnonzero(social), 1 / teachers)
+        label(trainer.for_labelling(teacher), np.flatnonzero(social), 1 / teachers)
     inner = np.ones(len(total), bool)
     inner[unlabelled.marks.lengths.cumsum() - 1] = False
     total[inner, targets.SIGNALS] = np.nan

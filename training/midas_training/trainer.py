@@ -1,5 +1,6 @@
 """The one training loop, and the batching that feeds it."""
 
+import copy
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -33,8 +34,14 @@ def moved(array: NDArray[Any], module: nn.Module) -> Tensor:
 
 def autocast(module: nn.Module) -> torch.autocast:
     """bf16 where the hardware has it. Emulated, it is many times slower than fp32."""
-    kind = device_of(module).type
-    return torch.autocast(kind, torch.bfloat16, enabled=kind == "cuda" or torch.cpu._is_avx512_bf16_supported())
+    weight = next(module.parameters())
+    fast = weight.is_cuda or torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(weight.device.type, torch.bfloat16, enabled=fast and weight.dtype == torch.float32)
+
+
+def for_labelling(module: nn.Module) -> nn.Module:
+    """On a GPU, a copy in fp16, which is faster than mixed precision."""
+    return copy.deepcopy(module).half() if device_of(module).type == "cuda" else module
 
 
 class Ragged:
