@@ -8,7 +8,7 @@ import numpy as np
 
 from midas_server.model.cache import Cache
 from midas_server.model.vocabulary import Vocabulary
-from midas_server.model.words import Word
+from midas_server.model.words import ABBREVIATION, Word
 
 HEAD = "head.npy"
 
@@ -16,7 +16,7 @@ HEAD = "head.npy"
 STRIDE, MARGIN = 32, 8
 #: A longer run of words is cut where a boundary is likeliest.
 LONGEST_SEGMENT = 48
-#: What the recogniser's punctuation adds to a boundary's logit. A full stop may belong to "Dr.", so it can lose.
+#: What the recogniser's punctuation adds to a boundary's logit. A full stop may belong to "etc.", so it can lose.
 _MARKS = {"?": 20.0, "!": 20.0, "？": 20.0, "！": 20.0, "。": 20.0, ".": 6.0, ";": 2.0, ",": 1.0}
 _UNMARKED = -2.0
 
@@ -71,10 +71,15 @@ def _batches(ids: list[list[int]]) -> list[list[int]]:
 
 
 def _punctuated(logits: list[float], text: str, words: list[Word]) -> list[float]:
-    marks = [_MARKS.get(text[word.start : word.end].rstrip("\"'”’)]")[-1:]) for word in words[:-1]]
+    marks = [_mark(text[word.start : word.end].rstrip("\"'”’)]")) for word in words[:-1]]
     if not any(marks):
         return logits
     return [logit + (mark or _UNMARKED) for logit, mark in zip(logits, marks, strict=True)]
+
+
+def _mark(word: str) -> float | None:
+    mark = _MARKS.get(word[-1:])
+    return None if mark and ABBREVIATION.fullmatch(word) else mark
 
 
 def _ends(logits: list[float]) -> list[int]:

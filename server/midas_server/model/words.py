@@ -8,10 +8,11 @@ import regex
 _CHUNK = regex.compile(r"\S+")
 _SILENT = regex.compile(r"['’‘`´ʼ\p{Mn}\p{Cf}]+")
 _SEPARATOR = regex.compile(r"[\p{P}\p{Z}\p{Cc}\p{Cs}<>=+|~^]+")
-# A full stop after an initial, a title or "a.m." ends no sentence.
-_SENTENCE_END = regex.compile(
-    r"""(?=\s)(?<=[.?!…。？！]["'”’)\]]{0,3})(?<!(?i:\b(?:[a-hj-z]|mrs?|ms|dr|st|jr|vs|mt|prof))\.)\s+|\n\s*"""
-)
+# What those two do to each ASCII character: a table is several times faster.
+_ASCII = [_SEPARATOR.sub(" ", _SILENT.sub("", chr(code))) or None for code in range(128)]
+#: A full stop after an initial, a title or "a.m." ends no sentence. The "t" of "don't" is no initial.
+ABBREVIATION = regex.compile(r"(?i:(?<![\w'’])(?:[a-hj-z]|mrs?|ms|dr|st|jr|vs|mt|prof))\.")
+_SENTENCE_END = regex.compile(rf"""(?=\s)(?<=[.?!…。？！]["'”’)\]]{{0,3}})(?<!{ABBREVIATION.pattern})\s+|\n\s*""")
 
 
 class Word(NamedTuple):
@@ -24,8 +25,10 @@ class Word(NamedTuple):
 
 def normalise(text: str) -> str:
     """Lower case, with no accents, apostrophes or punctuation: "Uh-huh, I'm in." gives "uh huh im in"."""
-    if not (text.isascii() and text.replace(" ", "").isalnum()):
+    if not text.isascii():
         text = _SEPARATOR.sub(" ", _SILENT.sub("", unicodedata.normalize("NFKD", _SILENT.sub("", text))))
+    elif not text.isalnum():
+        text = text.translate(_ASCII)
     return " ".join(text.casefold().split())
 
 

@@ -22,6 +22,11 @@ def test_normalise(text, normal):
     assert normalise(text) == normal
 
 
+def test_ascii_is_treated_the_same_beside_other_scripts():
+    for character in map(chr, range(128)):
+        assert normalise(f"a{character}b да") == normalise(f"a{character}b") + " да"
+
+
 def test_free_punctuation_joins_a_word():
     assert words(" - well , 你好 ?") == [(1, 9, "well"), (10, 14, "你好")]
 
@@ -41,6 +46,7 @@ def test_words_cover_the_text_in_order(text):
     [
         ["Shall I book it?", "It's refundable."],
         ["Is Dr. J. Smith at 9 a.m. okay?"],
+        ["I don't.", "That one is Bob’s.", "Do you?"],
         ['He said "no."', "So did I.", "It costs 3.50 now!"],
     ],
 )
