@@ -7,16 +7,13 @@ from midas import InvalidInputError, Turn
 from midas.conversation import Utterance
 from midas.speech import spoken
 from midas_server.engine import Engine, Priority
+from midas_server.history import SEGMENTS, wants_no_floor
 from midas_server.model.context import BOT, USER, Said
 from midas_server.model.model import Job, Model
 from midas_server.model.words import normalise
 
 #: Other names that logs give the two sides.
 ROLES = dict.fromkeys(("assistant", "system", "agent"), BOT) | dict.fromkeys(("human", "caller", "customer"), USER)
-#: As much as a session keeps.
-HISTORY = 64
-#: Characters kept of the bot's speech before a back-channel: far more than a model reads.
-_REJOINED = 2_000
 #: Characters of text in one call to the model, which bounds its scratch memory.
 _BATCH_BUDGET = 40_000
 
@@ -54,7 +51,6 @@ class Conversation:
                 raise InvalidInputError(f"turn {number}: {error}") from None
         self._history: list[Said] = []
         self._context: tuple[Said, ...] = ()
-        self._bot_goes_on = False
         self._next = 0
         self._asked: list[int] = []
         self._undecided = False
@@ -66,7 +62,7 @@ class Conversation:
         while self._next < len(self._turns) and not self._undecided:
             speaker, turn = self._turns[self._next]
             if speaker == BOT:
-                self._hear(spoken(turn.text))
+                self._remember(BOT, spoken(turn.text))
             else:
                 context = self._context = self._context or self._model.context(self._history)
                 text = ((turn.text, 1.0),)
@@ -81,25 +77,18 @@ class Conversation:
     def accept(self, results: Iterable[Turn]) -> None:
         for index, result in zip(self._asked, results, strict=True):
             self.tagged[index] = result
-            if not (result.over_bot and result.segments):
-                continue
-            if result.signals and result.signals.interrupts < 0.5:
-                self._bot_goes_on = bool(self._history) and self._history[-1].speaker == BOT
-            else:
+            if result.over_bot and not (result.signals and wants_no_floor(result.signals.interrupts)):
                 self._remember(self._turns[index][0], result.text)
         self._undecided = False
 
-    def _hear(self, text: str) -> None:
-        """A log cuts the bot's speech at a back-channel, perhaps in mid-sentence: the two parts are one utterance."""
-        if self._bot_goes_on and normalise(text):
-            text = f"{self._history.pop().text[-_REJOINED:]} {text}"
-        self._remember(BOT, text)
-
     def _remember(self, speaker: str, text: str) -> None:
-        if normalise(text):
-            self._history.append(Said(speaker, text))
-            del self._history[:-HISTORY]
-            self._context, self._bot_goes_on = (), False
+        """Like a session, keep a bounded window and, however old, the bot's latest utterance."""
+        if not normalise(text):
+            return
+        history, self._context = self._history, ()
+        history.append(Said(speaker, text))
+        if len(history) > SEGMENTS:
+            del history[0 if any(said.speaker == BOT for said in history[1:]) or history[0].speaker != BOT else 1]
 
 
 def tag(model: Model, conversations: Sequence[Conversation]) -> list[Tagged]:

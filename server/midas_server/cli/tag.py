@@ -1,5 +1,6 @@
 """`midas tag`: one turn, or a file of conversations."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,6 +58,7 @@ def tag(
 
     model = Model(folder, device)
     if source is not None:
+        gc.set_threshold(100_000)  # a batch makes many objects and no cycles, so frequent collections only cost time
         files.tag_file(model, source, target or "-", all_scores)
         return
     user = {"speaker": "user", "text": text} | ({"over_bot": True} if over_bot else {})
