@@ -14,7 +14,8 @@ class Limits:
 
     def adopt(self, description: Description, model: str) -> None:
         self.values = description.limits
-        self._speakers = next((each.speakers for each in description.models if model in ("", each.name)), [])
+        speakers = next((each.speakers for each in description.models if model in ("", each.name)), [])
+        self._speakers = [each.lower() for each in speakers]
 
     def new_turn(self) -> None:
         self._fragments: dict[str | int, int] = {}

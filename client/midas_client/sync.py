@@ -53,14 +53,19 @@ class Session(EventCalls[None]):
 
     def close(self) -> None:
         """Discard an un-ended turn and wait until all is stored. The session lives on in the store."""
+        self._start_closing()
+        self._finish_closing(time.monotonic() + self._target.timeout)
+
+    def _start_closing(self) -> None:
         self._check_thread()
         with self._lock:
             self._replay.start_closing()
             self._wake()
-            reader = None if self._replay.finished else self._reader
+
+    def _finish_closing(self, deadline: float) -> None:
         try:
-            if reader:
-                reader.join(self._target.timeout)
+            if (reader := self._reader) and not self._replay.finished:
+                reader.join(deadline - time.monotonic())
             with self._lock:
                 self._replay.finish_closing(self._target.timeout)
         finally:
@@ -109,8 +114,9 @@ class Session(EventCalls[None]):
     def _wake(self) -> None:
         self._changed.notify_all()
         if self._reader is None and not self._replay.finished:
-            self._reader = threading.Thread(target=self._run, name="midas-session", daemon=True)
-            self._reader.start()
+            reader = threading.Thread(target=self._run, name="midas-session", daemon=True)
+            reader.start()
+            self._reader = reader
 
     def _run(self) -> None:
         while True:
@@ -236,10 +242,12 @@ class Client:
 
     def close(self) -> None:
         """Close the sessions that are still open, then the connections."""
+        deadline = time.monotonic() + self._target.timeout
         with ExitStack() as closing:
             closing.callback(self._pool.close)
             for session in self._open_sessions():
-                closing.callback(session.close)
+                session._start_closing()
+                closing.callback(session._finish_closing, deadline)
 
     def __enter__(self) -> Self:
         return self
