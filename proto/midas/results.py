@@ -147,6 +147,8 @@ class ModelInfo:
     speakers: list[str]
     """The speakers that it tags."""
     signals: bool
+    any_speaker: bool = False
+    """Whether it also tags speakers whom it has no name for, as a model with its own tag set does."""
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""Whole conversations, tagged as a stream would tag them."""
+"""Whole conversations, tagged as a stream would tag them or, by a model with its own tag set, in both directions."""
 
 import asyncio
 from collections.abc import Hashable, Iterable, Sequence
@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from midas import InvalidInputError, Turn
 from midas.conversation import Utterance
 from midas.speech import spoken
+from midas_server import whole
 from midas_server.engine import Engine, Priority
 from midas_server.history import SEGMENTS, wants_no_floor
-from midas_server.model.context import BOT, USER, Said
+from midas_server.model.context import BOT, ROLES, Said, known_as
 from midas_server.model.model import Job, Model
+from midas_server.model.window import Reading, finished
 from midas_server.model.words import normalise
 
-#: Other names that logs give the two sides.
-ROLES = dict.fromkeys(("assistant", "system", "agent"), BOT) | dict.fromkeys(("human", "caller", "customer"), USER)
 #: Characters of text in one call to the model, which bounds its scratch memory.
 _BATCH_BUDGET = 40_000
 
@@ -26,6 +26,8 @@ def role(model: Model, speaker: str) -> str:
     known = model.manifest.speakers
     if speaker in known:
         return speaker
+    if model.windowed:
+        return known_as(speaker, known)
     names = {name: side for name, side in ROLES.items() if side in known} | {name.lower(): name for name in known}
     if found := names.get(speaker.strip().lower()):
         return found
@@ -43,6 +45,7 @@ class Conversation:
     ) -> None:
         self.tagged: Tagged = [None] * len(turns)
         self._model, self._all_scores, self._scope = model, all_scores, scope
+        self.turns = turns
         self._turns: list[tuple[str, Utterance]] = []
         for number, turn in enumerate(turns, 1):
             try:
@@ -81,6 +84,10 @@ class Conversation:
                 self._remember(self._turns[index][0], result.text)
         self._undecided = False
 
+    def decoded(self, reading: Reading | None) -> Tagged:
+        """A model with a window needs no jobs: it reads the conversation whole."""
+        return whole.tagged(self._model, self.turns, reading, self._all_scores)
+
     def _remember(self, speaker: str, text: str) -> None:
         """Like a session, keep a bounded window and, however old, the bot's latest utterance."""
         if not normalise(text):
@@ -93,6 +100,9 @@ class Conversation:
 
 def tag(model: Model, conversations: Sequence[Conversation]) -> list[Tagged]:
     """Tag on this thread, in large batches across the conversations."""
+    if model.windowed:
+        readings = finished(whole.read(model, [each.turns for each in conversations]))
+        return list(map(Conversation.decoded, conversations, readings))
     unfinished = conversations
     while asked := [(each, jobs) for each in unfinished if (jobs := each.jobs())]:
         results = (turn for batch in _batches(job for _, jobs in asked for job in jobs) for turn in model.tag(batch))
@@ -104,6 +114,9 @@ def tag(model: Model, conversations: Sequence[Conversation]) -> list[Tagged]:
 
 async def tag_on(engine: Engine, model: Model, conversations: Sequence[Conversation]) -> list[Tagged]:
     """Tag behind the engine's live turns. Cancelling this skips the work that has not started."""
+    if model.windowed:
+        readings = await engine.run(whole.read(model, [each.turns for each in conversations]))
+        return await asyncio.to_thread(list, map(Conversation.decoded, conversations, readings))
 
     async def finish(conversation: Conversation) -> Tagged:
         while jobs := conversation.jobs():

@@ -6,11 +6,14 @@ from collections import deque
 from collections.abc import Hashable
 from enum import IntEnum
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from midas import Turn
 from midas_server.model.context import Said
 from midas_server.model.model import Job, Model
+from midas_server.model.window import Steps
+
+T = TypeVar("T")
 
 #: Characters of text in one batch: a few milliseconds' work, which is the longest that a final waits behind others.
 BATCH_BUDGET = {"cpu": 2_000, "cuda": 16_000}
@@ -35,6 +38,11 @@ class _Ahead(NamedTuple):
     context: tuple[Said, ...]
 
 
+class _Long(NamedTuple):
+    steps: Steps[Any]
+    result: "asyncio.Future[Any]"
+
+
 class Engine:
     """Belongs to the event loop that made it. A batch is whatever has queued since the last one: there is no timer."""
 
@@ -43,8 +51,9 @@ class Engine:
         self._budget = BATCH_BUDGET[device]
         self._queues: list[deque[_Work]] = [deque() for _ in Priority]
         self._ahead: deque[_Ahead] = deque(maxlen=_AHEAD_LIMIT)
+        self._long: deque[_Long] = deque()
         self._busy = False
-        self._batches: SimpleQueue[tuple[list[_Work], list[_Ahead]] | None] = SimpleQueue()
+        self._batches: SimpleQueue[tuple[list[_Work], list[_Ahead]] | _Long | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="midas-engine", daemon=True)
         self._thread.start()
 
@@ -60,6 +69,13 @@ class Engine:
         self._ahead.append(_Ahead(model, scope, context))
         self._wake()
 
+    def run(self, steps: Steps[T]) -> "asyncio.Future[T]":
+        """Long work, a step at a time, whenever nothing else waits. Cancelling the future skips the other steps."""
+        result: asyncio.Future[T] = self._loop.create_future()
+        self._long.append(_Long(steps, result))
+        self._wake()
+        return result
+
     def depth(self, priority: Priority) -> int:
         return len(self._queues[priority])
 
@@ -68,6 +84,8 @@ class Engine:
         for queue in self._queues:
             while queue:
                 queue.pop().result.cancel()
+        while self._long:
+            self._long.pop().result.cancel()
         self._batches.put(None)
         self._thread.join()
 
@@ -86,9 +104,11 @@ class Engine:
                 ahead.append(self._ahead.popleft())
                 left -= sum(len(said.text) for said in ahead[-1].context[-1:])
             self._take(Priority.BULK, batch, left)
-        self._busy = bool(batch or ahead)
+        while self._long and self._long[0].result.done():
+            self._long.popleft()
+        self._busy = bool(batch or ahead or self._long)
         if self._busy:
-            self._batches.put((batch, ahead))
+            self._batches.put((batch, ahead) if batch or ahead else self._long[0])
 
     def _take(self, priority: Priority, batch: list[_Work], left: int) -> int:
         queue = self._queues[priority]
@@ -101,6 +121,9 @@ class Engine:
 
     def _work(self) -> None:
         while taken := self._batches.get():
+            if isinstance(taken, _Long):
+                self._step(taken)
+                continue
             batch, ahead = taken
             outcomes: list[tuple[_Work, Turn | Exception]] = []
             for model in {each.model for each in batch}:
@@ -112,6 +135,23 @@ class Engine:
                 except Exception:  # the turn that needs this context meets the same error, and reports it
                     continue
             self._loop.call_soon_threadsafe(self._deliver, outcomes)
+
+    def _step(self, long: _Long) -> None:
+        ended = None
+        try:
+            next(long.steps)
+        except Exception as error:
+            ended = error
+        self._loop.call_soon_threadsafe(self._stepped, long.result, ended)
+
+    def _stepped(self, result: "asyncio.Future[Any]", ended: Exception | None) -> None:
+        if ended and not result.done():
+            if isinstance(ended, StopIteration):
+                result.set_result(ended.value)
+            else:
+                result.set_exception(ended)
+        self._long.rotate(-1)
+        self._loop.call_soon(self._dispatch)
 
     def _deliver(self, outcomes: list[tuple[_Work, Turn | Exception]]) -> None:
         for work, outcome in outcomes:

@@ -1,6 +1,7 @@
 """The models that one process serves, by name."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from midas import InvalidInputError, ModelError, ModelInfo
@@ -8,8 +9,8 @@ from midas_server.conversations import role
 from midas_server.metrics import MeteredModel
 from midas_server.model.backends import Device
 from midas_server.model.cache import Cache
-from midas_server.model.context import BOT, USER
-from midas_server.model.manifest import SHIPPED, Manifest
+from midas_server.model.context import USER, is_tagged
+from midas_server.model.manifest import SHIPPED, STARTING_POINT, Manifest
 from midas_server.model.model import CACHE_ENTRIES, Model
 
 
@@ -23,7 +24,8 @@ class Models:
             if named.setdefault(name, folder) != folder:
                 raise ModelError(f"{named[name]} and {folder} are both named {name!r}: change one manifest's name")
         named.setdefault(Manifest.read(SHIPPED).name, SHIPPED)
-        cache = Cache(CACHE_ENTRIES)
+        # A session of a custom model needs a whole window of vectors for each turn.
+        cache = Cache(CACHE_ENTRIES * (1 if all(Manifest.read(each).signals for each in named.values()) else 4))
         self._models = {name: MeteredModel(folder, device, threads, cache) for name, folder in named.items()}
         self._default = next(iter(self._models.values()))
         self.device = self._default.backend.device
@@ -33,10 +35,19 @@ class Models:
             return model
         raise ModelError(f"no model has that name; there is {', '.join(self._models)}")
 
+    @cached_property
+    def starting_point(self) -> Model:
+        """The pretrained context layers over the shipped encoder. They give vectors, and no tags."""
+        return Model(STARTING_POINT, "cpu", tags=False)
+
     def describe(self) -> list[ModelInfo]:
         return [
             ModelInfo(
-                name, model.labels, [each for each in model.manifest.speakers if each != BOT], model.manifest.signals
+                name,
+                model.labels,
+                [each for each in model.manifest.speakers if is_tagged(each, model.manifest)],
+                model.manifest.signals,
+                model.windowed,
             )
             for name, model in self._models.items()
         ]
@@ -44,6 +55,6 @@ class Models:
 
 def tagged_speaker(model: Model, speaker: str) -> str:
     """The model's name for the speaker of a turn."""
-    if (found := role(model, speaker or USER)) == BOT:
-        raise InvalidInputError("the bot's words are context, not a turn: send them as a bot event")
+    if not is_tagged(found := role(model, speaker or USER), model.manifest):
+        raise InvalidInputError("this speaker's words are context, not a turn: send them as a bot event")
     return found

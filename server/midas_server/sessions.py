@@ -57,7 +57,7 @@ class Sessions:
     async def warm_up(self) -> None:
         """The libraries allocate on their first run, which no caller should wait for."""
         model = self._models.named("")
-        job = Job((("hello there", 1.0),), model.context([]), speaker=model.manifest.speakers[-1], scope=None)
+        job = Job((("hello there", 1.0),), model.context([]), scope=None)
         await self.engine.submit(model, job)
 
     def store_soon(self, session: LiveSession, now: bool = False) -> None:

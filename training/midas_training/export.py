@@ -87,12 +87,15 @@ def write_classifier(
     network: Classifier, manifest: Manifest, folder: Path, calibrate: Callable[[Classifier], object]
 ) -> None:
     """`calibrate` runs typical inputs through the network it is given, on the CPU, to fix the activation scales."""
-    network = _int8(copy.deepcopy(network).float().cpu().eval().requires_grad_(False), calibrate)
+    network = copy.deepcopy(network).float().cpu().eval().requires_grad_(False)
+    if manifest.encoder_digest:
+        del network.encoder
+    network = _int8(network, calibrate)
     folder.mkdir(parents=True, exist_ok=True)
     save_file({name: tensor.contiguous() for name, tensor in network.state_dict().items()}, folder / WEIGHTS)
     whole, vectors = torch.ones(2, 3, dtype=torch.int64), torch.ones(2, 3, manifest.encoder.width)
     for name, module in network.named_children():
-        inputs = {"ids": whole} if module is network.encoder else {"vectors": vectors, "speakers": whole}
+        inputs = {"ids": whole} if name == "encoder" else {"vectors": vectors, "speakers": whole}
         graph = _traced(module, inputs)
         _point_at_weights(graph, name, folder / WEIGHTS)
         (folder / f"{name}.onnx").write_bytes(graph.SerializeToString())

@@ -20,7 +20,8 @@ A WHOLE EXCHANGE (> request, < response; results are shortened)
    4 < stored{seq: 1, checkpoint: B}
    5 > events[{seq: 2, turn: 1, interim{alternatives: [{text: "yeah"}]}}]
    6 < result{turn: 1, seq: 2, final: false, acts: ["positive_answer"]}
-   7 > events[{seq: 3, turn: 1, commit{alternatives: [{text: "yeah how much is it"}]}}, {seq: 4, turn: 1, end_turn{}}]
+   7 > events[{seq: 3, turn: 1, commit{alternatives: [{text: "yeah how much is it"}]}},
+               {seq: 4, turn: 1, end_turn{}}]
        The server dies. The client opens a new stream, which reaches another.
    8 > open{session_id: "call-42", client_id: "c1", owner_token: "t1", checkpoint: B}
    9 < opened{session_id: "call-42", owner_token: "t2", turn: 1, applied_seq: 1, checkpoint: C}
@@ -525,7 +526,8 @@ global___Opened = Opened
 @typing.final
 class Stored(google.protobuf.message.Message):
     """The server replies first and writes behind, so this follows results, usually by some tens of milliseconds. While the
-    store is away results go on and this does not. BotSpeaking alone causes no write.
+    store is away results go on and this does not. Only the end of a turn or of the bot's utterance, a
+    discard or a flush causes a write.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -1078,9 +1080,12 @@ class ModelInfo(google.protobuf.message.Message):
     LABELS_FIELD_NUMBER: builtins.int
     SPEAKERS_FIELD_NUMBER: builtins.int
     SIGNALS_FIELD_NUMBER: builtins.int
+    ANY_SPEAKER_FIELD_NUMBER: builtins.int
     name: builtins.str
     signals: builtins.bool
     """Whether its results have Signals."""
+    any_speaker: builtins.bool
+    """Whether it also tags speakers whom it has no name for, as a model with its own tag set does."""
     @property
     def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
@@ -1094,7 +1099,8 @@ class ModelInfo(google.protobuf.message.Message):
         labels: collections.abc.Iterable[builtins.str] | None = ...,
         speakers: collections.abc.Iterable[builtins.str] | None = ...,
         signals: builtins.bool = ...,
+        any_speaker: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["labels", b"labels", "name", b"name", "signals", b"signals", "speakers", b"speakers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["any_speaker", b"any_speaker", "labels", b"labels", "name", b"name", "signals", b"signals", "speakers", b"speakers"]) -> None: ...
 
 global___ModelInfo = ModelInfo

@@ -20,7 +20,8 @@ A WHOLE EXCHANGE (> request, < response; results are shortened)
    4 < stored{seq: 1, checkpoint: B}
    5 > events[{seq: 2, turn: 1, interim{alternatives: [{text: "yeah"}]}}]
    6 < result{turn: 1, seq: 2, final: false, acts: ["positive_answer"]}
-   7 > events[{seq: 3, turn: 1, commit{alternatives: [{text: "yeah how much is it"}]}}, {seq: 4, turn: 1, end_turn{}}]
+   7 > events[{seq: 3, turn: 1, commit{alternatives: [{text: "yeah how much is it"}]}},
+               {seq: 4, turn: 1, end_turn{}}]
        The server dies. The client opens a new stream, which reaches another.
    8 > open{session_id: "call-42", client_id: "c1", owner_token: "t1", checkpoint: B}
    9 < opened{session_id: "call-42", owner_token: "t2", turn: 1, applied_seq: 1, checkpoint: C}

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from midas import ModelError
+from midas_server.model.manifest import Manifest, WindowContext
 from midas_server.model.vocabulary import Floats, Ids, padded
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -26,8 +27,11 @@ class Backend(Protocol):
     def encode(self, texts: Sequence[Sequence[int]]) -> Floats:
         """One vector for each list of token ids."""
 
-    def score(self, vectors: Floats, speakers: Ids) -> Floats:
-        """Logits `[contexts, utterances, outputs]` for contexts that are padded on the right."""
+    def score(self, vectors: Floats, speakers: Ids, backward: bool = False) -> Floats:
+        """Outputs `[contexts, utterances, outputs]` for contexts that are padded on the right.
+
+        Only a model with a window has `backward` layers. They take contexts in reverse.
+        """
 
 
 class OnnxBackend:
@@ -42,11 +46,13 @@ class OnnxBackend:
         options.intra_op_num_threads = threads
         options.enable_mem_pattern = False  # it plans and keeps a layout for every input shape
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._encoder, self._scorer = (
-            onnxruntime.InferenceSession(
-                folder / f"{graph}.onnx", options, ["CPUExecutionProvider"], disabled_optimizers=SLOW_FUSIONS
-            )
-            for graph in ("encoder", "scorer")
+        manifest = Manifest.read(folder)
+        graphs = [manifest.encoder_folder(folder) / "encoder.onnx", folder / "scorer.onnx"]
+        if isinstance(manifest.context, WindowContext):
+            graphs.append(folder / "backward.onnx")
+        self._encoder, *self._scorers = (
+            onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=SLOW_FUSIONS)
+            for graph in graphs
         )
 
     def encode(self, texts: Sequence[Sequence[int]]) -> Floats:
@@ -60,10 +66,10 @@ class OnnxBackend:
         vectors: Floats = self._encoder.run(None, {"ids": padded(texts)})[0]
         return vectors
 
-    def score(self, vectors: Floats, speakers: Ids) -> Floats:
-        step = max(1, _TOKENS_PER_CALL // speakers.shape[1])
+    def score(self, vectors: Floats, speakers: Ids, backward: bool = False) -> Floats:
+        step, scorer = max(1, _TOKENS_PER_CALL // speakers.shape[1]), self._scorers[backward]
         parts = [
-            self._scorer.run(None, {"vectors": vectors[at : at + step], "speakers": speakers[at : at + step]})[0]
+            scorer.run(None, {"vectors": vectors[at : at + step], "speakers": speakers[at : at + step]})[0]
             for at in range(0, len(vectors), step)
         ]
         logits: Floats = parts[0] if len(parts) == 1 else np.concatenate(parts)

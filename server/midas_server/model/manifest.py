@@ -10,11 +10,13 @@ from midas import ModelError
 
 FORMAT = 1
 SHIPPED = Path(__file__).parent.parent / "shipped"
+STARTING_POINT = SHIPPED / "starting_point"
 
 MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer.json"
 WEIGHTS = "classifier.safetensors"
 SEGMENTER = "segmenter"
+TRANSITIONS = "crf.npy"
 
 Positive = Annotated[int, Field(gt=0)]
 
@@ -39,6 +41,16 @@ class PromptContext(BaseModel, frozen=True):
     words: Positive = 32
 
 
+class WindowContext(BaseModel, frozen=True):
+    """Everyone's latest utterances, as many as the context layers have positions, each with one label."""
+
+    kind: Literal["window"] = "window"
+    punctuation: bool = False
+    """Whether the model reads the marks that end words, as well as the words."""
+    untagged: list[str] = []
+    """Speakers who were never labelled, and so are only context."""
+
+
 class Thresholds(BaseModel, frozen=True):
     second_act: float = 0.5
     """A second act needs this share of the first one's score. A half maximises a row's expected F1."""
@@ -55,10 +67,11 @@ class Thresholds(BaseModel, frozen=True):
 class Manifest(BaseModel, frozen=True):
     format: int = FORMAT
     name: str
-    labels: list[str] = Field(min_length=1)
+    labels: list[str]
+    """None in a pretrained starting point."""
     speakers: list[str]
-    """In the order of the role embeddings."""
-    context: PromptContext
+    """In the order of the role embeddings. With a window, speakers not named here work too."""
+    context: PromptContext | WindowContext
     signals: bool
     """Whether the outputs after the labels are the turn signals."""
     vocabulary: Positive
@@ -67,6 +80,12 @@ class Manifest(BaseModel, frozen=True):
     thresholds: Thresholds = Thresholds()
     sources: list[str] = []
     scores: dict[str, Any] = {}
+    encoder_digest: str | None = None
+    """A starting point has only context layers. This names the shipped encoder that they were trained over."""
+
+    def encoder_folder(self, folder: Path) -> Path:
+        """Where the encoder and the tokenizer of the model in `folder` are."""
+        return SHIPPED if self.encoder_digest else folder
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -1,7 +1,7 @@
 """A loaded model folder: tags a batch of turns from any number of sessions."""
 
 from bisect import bisect_left
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from midas.scheme import labels
 from midas_server.model import decode
 from midas_server.model.backends import Backend, Device, open_backend
 from midas_server.model.cache import Cache
-from midas_server.model.context import BOT, USER, Said, act_windows, prompt, signal_window
-from midas_server.model.manifest import SEGMENTER, SHIPPED, TOKENIZER, Manifest
+from midas_server.model.context import BOT, USER, Said, act_windows, heard, prompt, roles, signal_window
+from midas_server.model.manifest import SEGMENTER, SHIPPED, TOKENIZER, TRANSITIONS, Manifest, PromptContext
 from midas_server.model.segmenter import Segmenter
 from midas_server.model.vocabulary import Floats, Vocabulary, padded
 from midas_server.model.words import Word, normalise, words
@@ -63,19 +63,33 @@ class Model:
     """One thread at a time may call `prepare` and `tag`; any may call `context`."""
 
     def __init__(
-        self, folder: Path | str | None = None, device: Device = "auto", threads: int = 1, cache: Cache | None = None
+        self,
+        folder: Path | str | None = None,
+        device: Device = "auto",
+        threads: int = 1,
+        cache: Cache | None = None,
+        *,
+        tags: bool = True,
     ) -> None:
+        """Without `tags`, the folder may be a pretrained starting point, which only gives vectors."""
         self.folder = SHIPPED if folder is None else Path(folder)
         self.manifest = manifest = Manifest.read(self.folder)
+        if tags and not manifest.labels:
+            raise ModelError(f"{self.folder} has no labels: a starting point is for `midas-train fit --from`")
         self.labels = labels(manifest.labels)
+        self.windowed = not isinstance(manifest.context, PromptContext)
+        """Whether this has its own tag set: it takes a turn as one utterance, and gives it one label."""
         self._speakers = {speaker: index for index, speaker in enumerate(manifest.speakers)}
         self._cache = cache or Cache(CACHE_ENTRIES)
         try:
-            self.vocabulary = Vocabulary(self.folder / TOKENIZER)
+            self.vocabulary = Vocabulary(manifest.encoder_folder(self.folder) / TOKENIZER)
             self.backend: Backend = open_backend(self.folder, device, threads)
-            self.segmenter = Segmenter(
-                self.folder / SEGMENTER, self.vocabulary, self._cache, manifest.thresholds.boundary, threads
-            )
+            if not self.windowed:
+                self.segmenter = Segmenter(
+                    self.folder / SEGMENTER, self.vocabulary, self._cache, manifest.thresholds.boundary, threads
+                )
+            elif self.labels:
+                self.transitions: Floats = np.load(self.folder / TRANSITIONS).reshape(2 * [len(self.labels)])
         except ModelError:
             raise
         except Exception as error:  # the three libraries share no narrower class
@@ -83,16 +97,53 @@ class Model:
 
     def context(self, history: Sequence[Said]) -> tuple[Said, ...]:
         """What this model reads of the conversation before a turn."""
-        return (Said(BOT, normalise(prompt(history, self.manifest.context))),)
+        manifest = self.manifest
+        if isinstance(manifest.context, PromptContext):
+            return (Said(BOT, normalise(prompt(history, manifest.context))),)
+        recent = history[1 - manifest.context_layers.positions :]
+        return tuple([heard(said, manifest) for said in recent if said.text.strip()])
 
     def prepare(self, contexts: Sequence[tuple[Hashable, tuple[Said, ...]]]) -> None:
         """Encode each `(scope, context)` ahead of the turn that will need it."""
         self._vectors([(scope, said.text) for scope, context in contexts for said in context])
 
     def tag(self, jobs: Sequence[Job]) -> list[Turn]:
-        readings = self._segment(jobs)
-        scored = iter(self._score([reading for each in readings for reading in each]))
+        readings = list(map(self._unsegmented, jobs)) if self.windowed else self._segment(jobs)
+        score = self._score_in_windows if self.windowed else self._score
+        scored = iter(score([reading for each in readings for reading in each]))
         return [self._turn(job, [next(scored) for _ in each]) for job, each in zip(jobs, readings, strict=True)]
+
+    def _unsegmented(self, job: Job) -> list[_Reading]:
+        def normal(text: str) -> str:
+            return heard(Said(job.speaker, text), self.manifest).text
+
+        if not (job.alternatives and job.alternatives[0][0].strip()):
+            return []
+        if job.segments is not None:
+            return [_Reading(job, 1.0, given_pieces(job.segments, normal))]
+        return [
+            _Reading(job, weight, given_pieces([text], normal)) for text, weight in job.alternatives if text.strip()
+        ]
+
+    def _score_in_windows(self, readings: list[_Reading]) -> list[_Scored]:
+        """Each piece is scored at the end of a window of its own, by the forward layers alone."""
+        if not readings:
+            return []
+        shape = self.manifest.context_layers
+        texts: list[tuple[Hashable, str]] = []
+        speakers: list[int] = []
+        windows: list[range] = []
+        for job, _, pieces in readings:
+            start, said = len(texts), [*job.context, *(Said(job.speaker, piece.normal) for piece in pieces)]
+            texts += [(job.scope, text) for _, text in said]
+            speakers += roles([speaker for speaker, _ in said], self.manifest.speakers)
+            ends = range(len(texts) - len(pieces) + 1, len(texts) + 1)
+            windows += [range(max(start, end - shape.positions), end) for end in ends]
+        rows = padded(windows)
+        outputs = self.backend.score(np.array(self._vectors(texts))[rows], np.array(speakers)[rows])
+        last = outputs[range(len(windows)), [len(window) - 1 for window in windows]]
+        scores = iter(decode.softmax(last[:, shape.width : shape.width + len(self.labels)]).tolist())
+        return [_Scored(weight, pieces, [next(scores) for _ in pieces], []) for _, weight, pieces in readings]
 
     def _segment(self, jobs: Sequence[Job]) -> list[list[_Reading]]:
         """Each job's alternatives that hold words. If the best has none, the turn is silence."""
@@ -101,7 +152,8 @@ class Model:
         waiting: list[list[_Piece]] = []
         for job, found in zip(jobs, readings, strict=True):
             if job.segments is not None:
-                if pieces := _given(job.segments):
+                pieces = given_pieces(job.segments, normalise)
+                if any(piece.normal for piece in pieces):
                     found.append(_Reading(job, 1.0, pieces))
                 continue
             for text, weight in job.alternatives:
@@ -177,25 +229,24 @@ class Model:
             return Turn(text, over_bot=job.over_bot)
         thresholds, total = self.manifest.thresholds, sum(each.weight for each in alternatives)
         segments = [
-            Segment(
-                text[start:end],
-                start,
-                end,
-                decode.acts(scores, self.labels, thresholds),
-                dict(zip(self.labels, scores, strict=True)) if job.all_scores else None,
-            )
-            for (start, end, _), scores in zip(alternatives[0].pieces, _mixed(alternatives), strict=True)
+            self.segment(text, piece, scores, job.all_scores)
+            for piece, scores in zip(alternatives[0].pieces, _mixed(alternatives), strict=True)
         ]
         weighed = [(each.signal_logits, each.weight / total) for each in alternatives]
         signals = decode.signals(weighed, job.over_bot, thresholds) if self.manifest.signals else None
         return Turn(text, segments, signals, job.over_bot)
 
+    def segment(self, text: str, piece: _Piece, scores: list[float], all_scores: bool) -> Segment:
+        """The result for a piece of the turn's text."""
+        (start, end, _), names = piece, self.labels
+        acts = decode.label(scores, names) if self.windowed else decode.acts(scores, names, self.manifest.thresholds)
+        return Segment(text[start:end], start, end, acts, dict(zip(names, scores, strict=True)) if all_scores else None)
 
-def _given(segments: Sequence[str]) -> list[_Piece]:
-    """One piece for each given segment, so that results line up with them; none if no segment holds a word."""
+
+def given_pieces(segments: Sequence[str], normal: Callable[[str], str]) -> list[_Piece]:
+    """One piece for each given segment, so that results line up with them."""
     starts = accumulate((len(segment) + 1 for segment in segments), initial=0)
-    pieces = [_Piece(start, start + len(each), normalise(each)) for start, each in zip(starts, segments, strict=False)]
-    return pieces if any(piece.normal for piece in pieces) else []
+    return [_Piece(start, start + len(each), normal(each)) for start, each in zip(starts, segments, strict=False)]
 
 
 def _mixed(alternatives: list[_Scored]) -> list[list[float]]:

@@ -8,8 +8,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from midas_server.model.context import MOVES
 from midas_server.model.decode import SIGNAL_OUTPUTS
-from midas_server.model.manifest import WEIGHTS, Manifest, Shape
+from midas_server.model.manifest import WEIGHTS, Manifest, Shape, WindowContext
 from midas_server.model.vocabulary import PAD
 
 #: Added to the attention logits of hidden positions. It is finite in fp16.
@@ -120,19 +121,44 @@ class Scorer(nn.Module):
         return logits
 
 
+class Direction(nn.Module):
+    """A scorer over a window, whose outputs start with the vectors in context. A starting point's have no more."""
+
+    def __init__(self, speakers: int, outputs: int, shape: Shape) -> None:
+        super().__init__()
+        self.context = ContextLayers(len(MOVES) * (1 + speakers), shape)
+        self.head = nn.Linear(shape.width, outputs) if outputs else None
+
+    def forward(self, vectors: Tensor, speakers: Tensor) -> Tensor:
+        states: Tensor = self.context(vectors, speakers)
+        return states if self.head is None else torch.cat([states, self.head(states).to(states.dtype)], -1)
+
+
 class Classifier(nn.Module):
-    """Each child is exported as a graph of its own, under its attribute's name."""
+    """Each child is exported as a graph of its own, under its attribute's name.
+
+    With a window, `scorer` gives the logits of a live turn and then its share of the CRF's emissions. `backward`
+    is given conversations in reverse, and gives the other share.
+    """
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__()
         outputs = len(manifest.labels) + SIGNAL_OUTPUTS * manifest.signals
         self.encoder = Encoder(manifest.vocabulary, manifest.encoder)
-        self.scorer = Scorer(len(manifest.speakers), outputs, manifest.context_layers)
+        self.scorer: Scorer | Direction
+        if isinstance(manifest.context, WindowContext):
+            self.scorer = Direction(len(manifest.speakers), 2 * outputs, manifest.context_layers)
+            self.backward = Direction(len(manifest.speakers), outputs, manifest.context_layers)
+        else:
+            self.scorer = Scorer(len(manifest.speakers), outputs, manifest.context_layers)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         """The folder's int8 weights, as floats."""
-        network, stored = cls(Manifest.read(folder)), load_file(folder / WEIGHTS)
+        manifest = Manifest.read(folder)
+        network, stored = cls(manifest), load_file(manifest.encoder_folder(folder) / WEIGHTS)
+        if manifest.encoder_digest:
+            stored |= load_file(folder / WEIGHTS)
         for name, module in network.named_modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 weight = stored[f"{name}.weight"] * stored[f"{name}.scale"]

@@ -22,18 +22,19 @@ class TorchBackend:
         self.device = device
         manifest, network = Manifest.read(folder), Classifier.read(folder).requires_grad_(False)
         self._encoder: _Eager | _Graphs = _Eager(network.encoder)
-        self._scorer: _Eager | _Graphs = _Eager(network.scorer)
+        scorers = [module for module in network.children() if module is not network.encoder]
+        self._scorers: list[_Eager | _Graphs] = [_Eager(scorer) for scorer in scorers]
         if device == "cuda":
             network.half().cuda()
             whole, vector = torch.zeros((), dtype=torch.int64), torch.zeros(manifest.encoder.width)
             self._encoder = _Graphs(network.encoder, manifest.encoder.positions, [whole])
-            self._scorer = _Graphs(network.scorer, manifest.context_layers.positions, [vector, whole])
+            self._scorers = [_Graphs(scorer, manifest.context_layers.positions, [vector, whole]) for scorer in scorers]
 
     def encode(self, texts: Sequence[Sequence[int]]) -> Floats:
         return self._encoder(padded(texts))
 
-    def score(self, vectors: Floats, speakers: Ids) -> Floats:
-        return self._scorer(vectors, speakers)
+    def score(self, vectors: Floats, speakers: Ids, backward: bool = False) -> Floats:
+        return self._scorers[backward](vectors, speakers)
 
 
 class _Eager:
