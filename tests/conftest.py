@@ -142,3 +142,21 @@ def server(tmp_path_factory, redis_server):
     shared = Server(tmp_path_factory.mktemp("server"), "--redis", redis_server.url, "--metrics-listen", "127.0.0.1:0")
     yield shared
     shared.kill()
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """A folder of NAME.pem and NAME.key: `ca`, and from it `server` (localhost and 127.0.0.1), `alice` and `bob`."""
+    folder = tmp_path_factory.mktemp("certificates")
+
+    def issue(name, *arguments):
+        new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+        files = f"-subj /CN={name} -keyout {name}.key -out {name}.pem"
+        subprocess.run([*new.split(), *files.split(), *arguments], cwd=folder, check=True, capture_output=True)
+
+    issue("ca", "-addext", "keyUsage=keyCertSign")
+    signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    issue("server", *signed, "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1")
+    issue("alice", *signed)
+    issue("bob", *signed)
+    return folder

@@ -15,10 +15,12 @@ from midas.conversation import utterances
 from midas.hypotheses import hypotheses
 from midas.session import DONE, Done, OnProvisional
 from midas.v1 import dialog_acts_pb2 as pb
+from midas_server import whole
 from midas_server.conversations import Tagged
 from midas_server.limits import SESSION_TTL, Limits
 from midas_server.live import LiveSession
 from midas_server.model.backends import Device
+from midas_server.model.vocabulary import Floats
 from midas_server.models import Models
 from midas_server.sessions import Sessions
 from midas_server.stores import new_token
@@ -208,7 +210,10 @@ class AsyncTagger:
             raise InvalidInputError("the session id is empty")
         with _checked():
             opening = pb.OpenSession(
-                session_id=new_token() if id is None else id, mode=_MODES[mode], model=model, all_scores=all_scores
+                session_id=new_token() if id is None else id,
+                mode=_MODES[mode],
+                model=model or "",
+                all_scores=bool(all_scores),
             )
         return AsyncTaggerSession(self._sessions, opening, on_provisional)
 
@@ -227,9 +232,17 @@ class AsyncTagger:
     ) -> Turn:
         """One turn of a session in one call. A retry with the same `turn_id` adds nothing."""
         with _checked():
-            request = pb.TagTurnRequest(session_id=session_id, alternatives=_nbest(words), bot=bot, turn_id=turn_id)
-            request.MergeFrom(pb.TagTurnRequest(over_bot=over_bot, sensitive=sensitive, speaker=speaker))
-            request.MergeFrom(pb.TagTurnRequest(model=model, all_scores=all_scores))
+            request = pb.TagTurnRequest(
+                session_id=session_id,
+                alternatives=_nbest(words),
+                bot=bot,
+                turn_id=turn_id or "",
+                over_bot=over_bot,
+                sensitive=bool(sensitive),
+                speaker=speaker or "",
+                model=model or "",
+                all_scores=bool(all_scores),
+            )
         return wire.read_turn(await self._sessions.tag_turn("", request))
 
     async def tag(
@@ -245,6 +258,22 @@ class AsyncTagger:
             except InvalidInputError as error:
                 raise InvalidInputError(f"conversation {number}: {error}") from None
         return await self._sessions.tag("", checked, model or "", all_scores)
+
+    async def vectors(self, texts: Iterable[str], *, model: str | None = None) -> Floats:
+        """A row for each utterance, read alone."""
+        if isinstance(texts, str):
+            raise InvalidInputError('vectors() takes a list of texts, such as ["yes"]')
+        steps = whole.vectors(self._models.named(model or ""), list(map(_text, texts)))
+        return await self._sessions.engine.run(steps)
+
+    async def vectors_in_context(self, conversation: Conversation, *, model: str | None = None) -> Floats:
+        """A row for each turn, or for each of its `segments`: as read after what came before, then before the rest.
+
+        For a MIDAS model, whose own context is short, they come from the shipped pretrained context layers.
+        """
+        chosen = self._models.named(model or "")
+        chosen = chosen if chosen.windowed else self._models.starting_point
+        return await self._sessions.engine.run(whole.vectors_in_context(chosen, utterances(conversation)))
 
     async def describe(self) -> Description:
         """The models, labels, limits and device."""

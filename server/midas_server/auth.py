@@ -14,7 +14,7 @@ from midas import InvalidInputError, UnauthenticatedError
 
 log = logging.getLogger("midas")
 
-_ENTRY = re.compile(r"(?:(?P<tenant>[\w.@-]+)\s*:\s*)?(?P<key>[A-Za-z0-9._~+/=-]+)")
+_ENTRY = re.compile(r"(?:(?P<tenant>[\w.@-]+)\s*:\s*)?(?P<key>[A-Za-z0-9._~+/=-]{16,})")
 
 
 class Keys:
@@ -72,7 +72,9 @@ def _add(tenants: dict[bytes, str], place: str, lines: Iterable[str]) -> None:
         if not (line := line.strip()) or line.startswith("#"):
             continue
         if not (entry := _ENTRY.fullmatch(line)):
-            raise InvalidInputError(f"{place} {number}: expected TENANT:KEY, with a key of letters, digits and ._~+/=-")
+            raise InvalidInputError(
+                f"{place} {number}: expected TENANT:KEY, with a key of 16 or more letters, digits or ._~+/=-"
+            )
         digest = _digest(entry["key"])
         tenant = entry["tenant"] or f"key={digest.hex()[:32]}"
         if tenants.setdefault(digest, tenant) != tenant:

@@ -49,7 +49,8 @@ class LiveSession:
     def __init__(self, host: Host, model: Model, state: TurnState, key: str, claim: Claim, owner: str) -> None:
         self._host, self._model, self.state = host, model, state
         self.key, self.claim, self.owner = key, claim, owner
-        self.writes = 0
+        self.writes = self.written = 0
+        """How many were started, and the latest that landed."""
         self.stored: History | None = None
         """What the store is known to hold."""
         self.flushes = self.flushed = 0
@@ -137,7 +138,7 @@ class LiveSession:
 
     def end(self, error: MidasError) -> None:
         """Apply nothing more. Responses so far can still be taken."""
-        self.error = self.error or error
+        self.error = self.error or error.with_traceback(None)
         self._inbox.clear()
         self._drop_interim()
         if self._awaited:
@@ -192,9 +193,7 @@ class LiveSession:
             self._turn_over()
         elif outcome is Change.BOT_FINISHED:
             self._new_context = True
-        # The bot's progress is not worth a write for each word: the client keeps those events until the next one.
-        if outcome is not Change.BOT_SPEAKING and self.unstored:
-            self._host.store_soon(self)
+            self._store_soon()
         return True
 
     def _ask_final(self, job: Job) -> _Asked:
@@ -242,6 +241,12 @@ class LiveSession:
     def _turn_over(self) -> None:
         self._revised, self._new_context = None, False
         self._drop_interim()
+        self._store_soon()
+
+    def _store_soon(self) -> None:
+        """Only for an utterance or a turn that is over. The client keeps the events between until then."""
+        if self.unstored:
+            self._host.store_soon(self)
 
     def _drop_interim(self) -> None:
         if self._interim and self._interim.result.cancel():

@@ -28,7 +28,8 @@ class Overload:
 
     def observe(self, wait: float, live: bool) -> None:
         self._waits += 1
-        self._late += wait + self._lag > (self.delay if live else max(HUMAN_PACE, self.delay)) > 0
+        if self.delay and wait + self._lag > (self.delay if live else max(HUMAN_PACE, self.delay)):
+            self._late += 1
 
     def observe_lag(self, lag: float) -> None:
         """How late the event loop runs, which is how long messages wait before they are seen."""

@@ -1,7 +1,7 @@
 """A session as bytes, and who may take it from whom."""
 
 import time
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from google.protobuf.message import DecodeError
 
@@ -69,8 +69,8 @@ class Record(NamedTuple):
             session = stored.StoredSession()
         if session.format > FORMAT:
             raise DamagedError(f"the session has format {session.format}, and this server reads {FORMAT}")
-        fields = {name: getattr(session.claim, name) for name in Claim._fields}
-        claim = Claim(**fields | {"former_clients": tuple(session.claim.former_clients[-_FORMER_CLIENTS:])})
+        fields: dict[str, Any] = {name: getattr(session.claim, name) for name in Claim._fields}
+        claim = Claim(**fields)._replace(former_clients=tuple(session.claim.former_clients[-_FORMER_CLIENTS:]))
         if not (
             session.format
             and session.turn

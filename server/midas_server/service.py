@@ -82,7 +82,7 @@ class Service:
 
     @asynccontextmanager
     async def _call(self, method: str, limit: str, context: "Context") -> AsyncIterator[tuple[str, CallSpan | None]]:
-        span = self._tracer and self._tracer.call(method, dict(context.invocation_metadata() or ()))
+        span = self._tracer.call(method, dict(context.invocation_metadata() or ())) if self._tracer else None
         status, details = grpc.StatusCode.OK, ""
         self._in_use[limit] += 1
         try:

@@ -12,7 +12,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from midas import ClosedError, Turn
-from midas.session import DONE, OnProvisional
+from midas.session import OnProvisional
 from midas_server.async_tagger import AsyncTagger, AsyncTaggerSession, Conversation, Folders, Mode
 from midas_server.conversations import Tagged
 from midas_server.limits import SESSION_TTL, Limits
@@ -76,7 +76,7 @@ class TaggerSession:
         async def settled(_: AsyncTagger) -> Result | None:
             self._twin.on_provisional = provisionals.append if callback else None
             result = await call(self._twin)
-            if result is not DONE:
+            if result is not None:
                 return result
             await self._twin.settled()
             return None
@@ -117,6 +117,8 @@ class Tagger:
         atexit.register(_finish, self._stop, self._thread)
 
     tag_turn = _blocking(AsyncTagger.tag_turn)
+    vectors = _blocking(AsyncTagger.vectors)
+    vectors_in_context = _blocking(AsyncTagger.vectors_in_context)
     describe = _blocking(AsyncTagger.describe)
     get_session = _blocking(AsyncTagger.get_session)
     delete_session = _blocking(AsyncTagger.delete_session)

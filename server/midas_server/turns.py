@@ -36,12 +36,11 @@ class Setting(NamedTuple):
 
 
 class Change(Enum):
-    """What an event did, short of giving a result."""
+    """What an event did that calls for more work, short of giving a result."""
 
     NONE = auto()
     WORDS = auto()
     DISCARDED = auto()
-    BOT_SPEAKING = auto()
     BOT_FINISHED = auto()
 
 
@@ -197,7 +196,7 @@ class TurnState:
             turn.later = max(0, turn.later + keep - same)
             turn.bot_words += _count(text) - same * _count(before)
             turn.outlasted = turn.over_bot and state != SPEAKING
-        return Change.BOT_SPEAKING if state == SPEAKING else Change.BOT_FINISHED
+        return Change.NONE if state == SPEAKING else Change.BOT_FINISHED
 
     def _spoken(self, text: str) -> str:
         self._setting.limits.check("text_characters", len(text))

@@ -42,21 +42,7 @@ class Writer:
 
     async def store(self, sessions: Iterable[LiveSession]) -> bool:
         """Write these now. Those that the store can't take wait for the next round, and the result is then False."""
-        attempts: list[_Attempt] = []
-        for session in sessions:
-            self.waiting.pop(session, None)
-            if session.owner:
-                attempts.append(self._start(session))
-                if not len(attempts) % _SLICE:
-                    await asyncio.sleep(0)
-        outcomes = await asyncio.gather(*[each.landed for each in attempts], return_exceptions=True)
-        doubtful = []
-        for attempt, outcome in zip(attempts, outcomes, strict=True):
-            if outcome == 1:
-                _confirm(attempt)
-            else:
-                doubtful.append(self._recover(attempt, outcome))
-        return all(await asyncio.gather(*doubtful))
+        return await asyncio.shield(self._store_all(sessions))  # a caller that gives up must not strand them
 
     async def close(self) -> None:
         self._task.cancel()
@@ -69,8 +55,30 @@ class Writer:
             if self._timer:
                 self._timer.cancel()
                 self._timer = None
-            if not await self.store(list(self.waiting)):
+            if not await self._store_all(list(self.waiting)):
                 await asyncio.sleep(_RETRY_DELAY)
+
+    async def _store_all(self, sessions: Iterable[LiveSession]) -> bool:
+        attempts: list[_Attempt] = []
+        for session in sessions:
+            self.waiting.pop(session, None)
+            if session.owner:
+                attempts.append(self._start(session))
+                if not len(attempts) % _SLICE:
+                    await asyncio.sleep(0)
+        doubtful = []
+        for attempt in attempts:
+            try:
+                landed = await attempt.landed
+            except MidasError as error:
+                self._failed(attempt.session, error)
+                continue
+            if landed:
+                _confirm(attempt)
+            else:
+                doubtful.append(attempt)
+        await asyncio.gather(*map(self._repair, doubtful))
+        return all(each.session.written >= each.write.number or not each.session.owner for each in attempts)
 
     def _start(self, session: LiveSession) -> _Attempt:
         record = session.record
@@ -78,26 +86,27 @@ class Writer:
         write = Write(session.key, session.owner, session.writes, record.encode())
         return _Attempt(session, record.history, session.flushes, write, self._store.write(write))
 
-    async def _recover(self, attempt: _Attempt, outcome: object) -> bool:
-        """After a write that failed, or found another owner: which is a newer client, or a store that lost ours."""
+    async def _repair(self, attempt: _Attempt) -> None:
+        """A write found another owner: either a newer client, or a store that has lost this stream's claim."""
         session = attempt.session
         try:
-            if isinstance(outcome, BaseException):
-                raise outcome
             value = await self._store.read(session.key) or b""
-            if (held := _readable(value)) and not session.claim.outranks(held.claim):
+            held = _readable(value)
+            if held and held.claim != session.claim and not session.claim.outranks(held.claim):
                 session.lose(held.claim.lost())
             elif await self._store.write(attempt.write._replace(replaces=value[:STAMP_BYTES])):
                 metrics.REPAIRS.inc()
                 _confirm(attempt)
             else:
                 self.store_soon(session)
-        except UnavailableError:
-            self.store_soon(session)
-            return False
         except MidasError as error:
+            self._failed(session, error)
+
+    def _failed(self, session: LiveSession, error: MidasError) -> None:
+        if isinstance(error, UnavailableError):
+            self.store_soon(session)
+        else:
             session.lose(error)
-        return True
 
 
 def _readable(value: bytes) -> Record | None:
@@ -111,8 +120,8 @@ def _confirm(attempt: _Attempt) -> None:
     session, history = attempt.session, attempt.history
     known = session.stored.seq if session.stored else -1
     flushed = attempt.flushes > session.flushed
-    if history.seq >= known:
-        session.stored = history
+    if attempt.write.number > session.written:
+        session.stored, session.written = history, attempt.write.number
     if flushed or history.seq > known:
         session.flushed = max(session.flushed, attempt.flushes)
         session.confirm(pb.Stored(seq=history.seq, checkpoint=attempt.write.session, flushed=flushed))

@@ -5,7 +5,7 @@ import secrets
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
-#: A stamp is an owner token, then the count of that owner's writes.
+#: A stamp is an owner token, then the number of that owner's write.
 OWNER_BYTES, STAMP_BYTES = 32, 48
 
 
@@ -14,14 +14,14 @@ class Write(NamedTuple):
 
     key: str
     owner: str
-    count: int
+    number: int
     session: bytes
     replaces: bytes = b""
     """The stamp that was read. Empty if the key had no value."""
     tombstone: bool = False
 
     def value(self) -> bytes:
-        return b"%s%016d%s" % (self.owner.encode(), self.count, self.session)
+        return b"%s%016d%s" % (self.owner.encode(), self.number, self.session)
 
 
 class Store(Protocol):
