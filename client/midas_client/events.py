@@ -61,6 +61,8 @@ class EventCalls(ABC, Generic[Sent]):
         self._target = target
         self._replay = Replay(opening, target.address)
         self._lock = threading.RLock()
+        if target.description:
+            self._replay.limits.adopt(target.description, opening.model)
 
     @property
     def last_event(self) -> int:

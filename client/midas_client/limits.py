@@ -14,8 +14,8 @@ class Limits:
 
     def adopt(self, description: Description, model: str) -> None:
         self.values = description.limits
-        speakers = next((each.speakers for each in description.models if model in ("", each.name)), [])
-        self._speakers = [each.lower() for each in speakers]
+        chosen = next((each for each in description.models if model in ("", each.name)), None)
+        self._speakers = [each.lower() for each in chosen.speakers] if chosen and not chosen.any_speaker else []
 
     def new_turn(self) -> None:
         self._fragments: dict[str | int, int] = {}
@@ -48,6 +48,7 @@ class Limits:
         """The longest alternative, with the space that joins it to the next fragment."""
         if words.speaker and self._speakers and words.speaker.strip().lower() not in self._speakers:
             raise InvalidInputError(f"the model does not tag this speaker, only: {', '.join(self._speakers)}")
+        self._check("id_characters", len(words.speaker))
         texts = [each.text for each in words.alternatives]
         self._check("alternatives", len(texts))
         longest = max(map(len, texts), default=0)

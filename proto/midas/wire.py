@@ -72,7 +72,7 @@ def write_turn(turn: Turn, into: pb.Result) -> None:
     into.acts.extend(turn.acts)
     if signals := turn.signals:
         sent = into.signals
-        sent.answer = _ANSWER_NUMBERS[signals.answer]  # type: ignore[assignment]
+        sent.answer = _ANSWER_NUMBERS[signals.answer]
         sent.interrupts = signals.interrupts
         sent.finished = signals.finished
         sent.ending = signals.ending

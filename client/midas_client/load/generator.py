@@ -68,6 +68,8 @@ class _Generator:
                 self._spawn(self._watch_cpu())
                 calls = await asyncio.gather(*[self._play(*each) for each in enumerate(calls)])
                 await asyncio.gather(*self._tasks)
+                for call in calls:
+                    call.stop_waiting()
                 await asyncio.gather(*[call.close() for call in calls])
                 reporting.cancel()
         self._report()
@@ -197,6 +199,10 @@ class _Call:
             tally.counts["turns"] += 1
         tally.counts["in_window"] += generator.measured_from <= now < generator.stop
         self._answered(result.event, now)
+
+    def stop_waiting(self) -> None:
+        """Interims still unanswered when the run ends count for as long as they have waited."""
+        self._answered(self._session.last_event + 1, perf_counter())
 
     async def close(self) -> None:
         try:

@@ -2,13 +2,14 @@
 
 import multiprocessing
 import random
+import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any, cast
 
-from midas import InvalidInputError, MidasError
+from midas import InvalidInputError, MidasError, OverloadedError
 from midas.conversation import Utterance
 from midas_client.load.builtin import builtin_conversations
 from midas_client.load.generator import generate
@@ -84,11 +85,22 @@ def _scripts(load: Load, conversations: Conversations) -> list[list[Exchange]]:
     with Client(
         load.target, api_key=load.api_key, tls=load.tls, timeout=load.timeout, connections=load.connections
     ) as client:
+        _wait_for_room(client, load)
         speakers = _tagged_speakers(client, load.model, {turn.speaker for each in conversations for turn in each})
     if not (scripts := [script for each in conversations if (script := exchanges(each, speakers))]):
         raise InvalidInputError("no conversation has a turn with words by a speaker that the model tags")
     random.Random(load.seed).shuffle(scripts)
     return scripts
+
+
+def _wait_for_room(client: Client, load: Load) -> None:
+    """After a run that overloaded it, a server refuses new calls for a while. That must not fail the next run."""
+    deadline = time.monotonic() + load.timeout
+    while time.monotonic() < deadline:
+        with suppress(OverloadedError):
+            client.tag([[]])
+            return
+        time.sleep(0.2)
 
 
 def _tagged_speakers(client: Client, model_name: str | None, names: set[str]) -> dict[str, str]:
