@@ -38,7 +38,7 @@ def read(
         return [None] * len(said)
     layout = Layout.of(said, model.manifest.speakers)
     vectors = yield from window.encoded(layout.texts, model.encode, _ENCODED)
-    forward, backward = yield from window.read(layout, vectors, model.backend, model.manifest, _SCORED, states)
+    forward, backward = yield from window.read(layout, vectors, model.backend.score, model.manifest, _SCORED, states)
     return [Reading(forward[a:b], backward[a:b]) if a < b else None for a, b in pairwise(layout.bounds)]
 
 

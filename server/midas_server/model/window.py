@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from midas_server.model.backends import Backend
 from midas_server.model.context import Said, roles
 from midas_server.model.manifest import Manifest
 from midas_server.model.vocabulary import Floats, Ids, padded
@@ -14,6 +13,8 @@ from midas_server.model.vocabulary import Floats, Ids, padded
 T = TypeVar("T")
 #: Work in short steps, between which the model's thread may do something more urgent.
 Steps = Generator[None, None, T]
+#: `Backend.score`.
+Score = Callable[[Floats, Ids, bool], Floats]
 
 
 def finished(steps: Steps[T]) -> T:
@@ -74,7 +75,7 @@ def encoded(texts: Sequence[str], encode: Callable[[Sequence[str]], Sequence[Flo
 
 
 def read(
-    layout: Layout, vectors: Floats, backend: Backend, manifest: Manifest, step: int, states: bool = False
+    layout: Layout, vectors: Floats, score: Score, manifest: Manifest, step: int, states: bool = False
 ) -> Steps[Reading]:
     """Logits, or with `states` the vectors in context. A step covers about `step` utterances.
 
@@ -96,7 +97,7 @@ def read(
         while windows:
             batch = [windows.pop() for _ in range(min(len(windows), max(1, step // len(windows[-1][0]))))]
             rows = padded([window for window, _ in batch])
-            outputs = backend.score(vectors[layout.text[rows]], speakers[rows], bool(backward))
+            outputs = score(vectors[layout.text[rows]], speakers[rows], bool(backward))
             for output, (window, seen) in zip(outputs, batch, strict=True):
                 places += window[seen:]
                 parts.append(output[seen : len(window), columns].copy())
