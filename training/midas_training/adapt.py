@@ -22,12 +22,13 @@ from midas_training.folders import new_folder
 from midas_training.labelled import Conversation
 from midas_training.scorecard import signals
 
-_PASSES = 8
+#: The fewest and the most passes over the labelled turns. Between them, a small log gets enough for `_ENOUGH` turns.
+_PASSES, _ENOUGH = (8, 50), 1000
 #: Replayed turns for each of the user's own, and the fewest.
 _REPLAY, _LEAST_REPLAY = 2, 2000
 _DRIFT_TURNS = 1000
 _HELD_OUT = 5
-_RATE = 1e-4
+_RATE = 2e-4
 
 
 def adapt(conversations: Sequence[Conversation], start: Path, out: Path, path: Path | str = "input") -> dict[str, Any]:
@@ -79,10 +80,11 @@ def _lessons(own: list[Example], written: list[Example], room: int, rng: random.
     ]
     taught = [row for row in own if _has_labels(row)]
     unlabelled = [row for row in own if not any(row.labels)]
-    replay = rng.choices(written, k=max(_LEAST_REPLAY, _REPLAY * _PASSES * len(taught)))
+    passes = int(np.clip(_ENOUGH // len(taught), *_PASSES))
+    replay = rng.choices(written, k=max(_LEAST_REPLAY, _REPLAY * passes * len(taught)))
     replay += [pool.cut_off(row, rng) or row for row in replay[::10]]
     replay += rng.sample(unlabelled, min(len(unlabelled), len(taught)))
-    return taught * _PASSES + [Example(*row[:3]) for row in replay]
+    return taught * passes + [Example(*row[:3]) for row in replay]
 
 
 def _train(start: Model, lessons: list[Example], folder: Path) -> None:

@@ -36,12 +36,12 @@ def evaluate(file: Path, folder: Path | None, out: Path | None, as_json: bool) -
     model = Model(folder, "cpu")
     rows = file_rows.read(model, file)
     errors = evaluation.errors(rows)
-    report = {
+    figures = {
         "overall": measures.with_interval("f1" if model.manifest.signals else "accuracy", [row.f1 for row in rows]),
         "calibration_error": evaluation.calibration_errors(rows),
         "labels": evaluation.by_label(rows),
-        "worst_errors": errors[:_ERRORS_SHOWN],
     }
+    report = {**figures, "worst_errors": errors[:_ERRORS_SHOWN]}
     if out:
         from midas_training import plots
 
@@ -53,4 +53,9 @@ def evaluate(file: Path, folder: Path | None, out: Path | None, as_json: bool) -
             plots.reliability(rows).savefig(out / "reliability.png")
         except OSError as error:
             raise MidasError(f"can't write to {out}: {error.strerror}") from None
-    tables.show(report, as_json)
+    tables.show(report if as_json else figures, as_json)
+    if errors and not as_json:
+        click.secho("worst errors", bold=True)
+        for wrong in errors[:_ERRORS_SHOWN]:
+            cells = {name: tables.plain(value)[:200] for name, value in wrong.items()}
+            click.echo("{before} > {segment}\n    true {true}, predicted {predicted} ({score})".format(**cells))

@@ -21,5 +21,5 @@ def sheet(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> bytes
 def _cell(value: str | float) -> str | float:
     if not isinstance(value, str):
         return value
-    text = " ".join(plain(value).plain.split())
+    text = plain(value)
     return f"'{text}" if _CONVERTED.match(text) else text

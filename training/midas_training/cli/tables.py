@@ -8,24 +8,23 @@ from typing import Any
 import click
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
 from midas_server.cli.display import _CONTROLS
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 
 
-def plain(text: object) -> Text:
-    """Words and label names come from users' files: they are neither markup nor escape codes."""
-    return Text(_CONTROLS.sub(" ", str(text)))
+def plain(text: object) -> str:
+    """On one line, and without escape codes: words and label names come from users' files."""
+    return " ".join(_CONTROLS.sub(" ", str(text)).split())
 
 
 def show(figures: Mapping[str, Any], as_json: bool = False) -> None:
-    """A table for each key. Its rows are the innermost mappings, or the items of a list."""
+    """A table for each key. Its rows are the innermost mappings."""
     if as_json:
         click.echo(json.dumps(figures, indent=2))
         return
-    console = Console()
+    console = Console(markup=False, emoji=False, highlight=False)
     for title, section in figures.items():
         for columns, rows in groupby(_rows(section, ""), lambda row: list(row[1])):
             table = Table(box=None, pad_edge=False, header_style="bold")
@@ -36,10 +35,8 @@ def show(figures: Mapping[str, Any], as_json: bool = False) -> None:
             console.print(table, "")
 
 
-def _rows(section: Any, name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    if isinstance(section, list):
-        yield from ((str(number), row) for number, row in enumerate(section, 1))
-    elif any(isinstance(value, Mapping) for value in section.values()):
+def _rows(section: Mapping[str, Any], name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    if any(isinstance(value, Mapping) for value in section.values()):
         for key, value in section.items():
             yield from _rows(value, f"{name}, {key}" if name else key)
     else:

@@ -1,0 +1,1 @@
+"""Experiments that are no part of the package."""

@@ -1,0 +1,133 @@
+"""Readers, sources, the pool, targets and batching."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from midas import Act, Answer, InvalidInputError
+from midas_server.model.decode import FLAGS
+from midas_server.model.words import normalise
+from midas_training import boundaries, corpora, examples, pool, segmenter, sources, targets, trainer
+from midas_training.examples import Example
+from tests.training import miniature
+from tests.training.miniature import CHAT
+
+quick = settings(derandomize=True, max_examples=60, deadline=None)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return miniature.write_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="module")
+def gathered(data):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sources, "DATA", miniature.write_packed(data / "packed"))
+        return sources.gather(data)
+
+
+@pytest.mark.parametrize(
+    "name",
+    sorted({*miniature.CORPORA} - {"ami", "circa", "clinc150", "hwu64", "mrda", "slurp", "swda"}),
+)
+def test_each_format_gives_the_same_conversation(data, name):
+    [conversation] = corpora.read(name, data)
+    assert [line.text for line in conversation] == CHAT
+    assert conversation[0].speaker == conversation[2].speaker != conversation[1].speaker
+
+
+def test_a_meeting_turn_keeps_its_units(data):
+    assert corpora.read("mrda:test", data)[0][0] == ("a", "so we start now.\nis that fine?")
+
+
+def test_a_missing_corpus_is_named(tmp_path):
+    with pytest.raises(InvalidInputError, match=r"fed\.tar\.xz is missing"):
+        corpora.read("fed", tmp_path)
+
+
+def test_rows_get_our_names_and_their_previous_segment(data):
+    [row, _] = examples.human_rows(data, held_out=True)
+    assert row == Example(
+        "human", "what do you like", ("well", "i like dogs"), ((), ("general_opinion", "positive_answer"))
+    )
+
+
+def test_row_keys_find_their_text_and_notice_another_release(data, tmp_path):
+    [row] = examples.read_packed(miniature.pack(tmp_path / "a.xz", [miniature.keyed_row("fed")]), data)
+    assert (row.prompt, row.segments) == ("do you like dogs", ("yeah i have two", "do you"))
+    with pytest.raises(InvalidInputError, match="not the release"):
+        examples.read_packed(miniature.pack(tmp_path / "b.xz", [miniature.keyed_row("fed", "other")]), data)
+
+
+def test_nothing_reported_on_is_gathered(data, gathered):
+    rows = [*gathered.labelled, *gathered.development, *gathered.dialogue]
+    held_out = {row[1:3] for row in examples.human_rows(data, held_out=True)}
+    assert not [row for row in rows if row[1:3] in held_out or "reserved" in row.prompt]
+    assert not {row.source for row in rows} & {"cornell_movie", "convai2_wild", "fed", "swda"}
+    assert gathered.development
+    assert not {row.prompt for row in gathered.development} & {row.prompt for row in gathered.labelled}
+
+
+@pytest.mark.parametrize("folder", ["written", "held_out"])
+def test_the_packaged_rows_follow_the_scheme(folder):
+    names = {*Act}
+    for path in examples.DATA.glob(f"{folder}/*.xz"):
+        for row in [] if path.name.startswith("other_bots") else examples.read_packed(path):
+            assert len(row.labels) == len(row.segments)
+            assert all({*acts} <= names and 1 <= len(acts) <= 2 for acts in row.labels)
+            assert not row.signals or ({*row.signals} == {"answer", *FLAGS} and Answer(row.signals["answer"]))
+
+
+def test_the_pool_is_seeded_and_fits_the_network(gathered):
+    built = pool.build(gathered, 300, random.Random(0))
+    assert built == pool.build(gathered, 300, random.Random(0))
+    assert len({row[1:3] for row in built}) > len({row[1:3] for row in gathered.labelled}) + 50
+    assert all(pool.fits(row) and all(row.segments) for row in built)
+
+
+def test_a_cut_off_turn_is_a_proper_prefix_that_ends_inside_a_segment():
+    row = Example("", "", ("yes please", "book it for two"))
+    cuts = {" ".join(pool.cut_off(row, random.Random(seed)).segments) for seed in range(40)}
+    assert cuts == {"yes", "yes please book", "yes please book it", "yes please book it for"}
+
+
+def test_a_comma_cuts_only_after_a_phrase_that_stands_alone():
+    standalone = boundaries.standalone_phrases(["Yeah."] * 20 + ["Well, fine."] * 20)
+    assert boundaries.split("Yeah, I do. Well, I did. Yeah, Sam.", standalone) == [
+        *("Yeah,", "I do.", "Well, I did.", "Yeah, Sam.")
+    ]
+
+
+@quick
+@given(st.text("ab I'.,?!-\n", max_size=40))
+def test_splitting_and_bare_spelling_keep_the_words(text):
+    assert normalise(" ".join(map(examples.bare, boundaries.split(text, {"a"})))) == normalise(text)
+
+
+def test_a_boundary_is_read_at_each_words_last_piece():
+    marked = segmenter.marked([segmenter.Window(["ab", "c", "def"], [0, 1])], lambda word: [7] * len(word), [1], [2])
+    assert marked.marks.values.tolist() == [2, 3]
+
+
+def test_unknown_targets_teach_nothing():
+    row = Example("", "", ("well", "no"), ((), ("negative_answer",)), {"answer": "no"})
+    known = torch.from_numpy(targets.known([row]))
+    logits = torch.zeros(known.shape, requires_grad=True)
+    targets.loss(logits, known).backward()
+    assert torch.equal(logits.grad == 0, known.isnan())
+    assert {name for name, column in targets.COLUMNS.items() if logits.grad[1, column] < 0} == {"negative_answer", "no"}
+
+
+@quick
+@given(st.lists(st.lists(st.integers(1, 99), min_size=1, max_size=6), min_size=1, max_size=40), st.integers(1, 9))
+def test_batches_hold_each_row_once_an_epoch(rows, size):
+    ragged = trainer.Ragged(rows)
+    plan = trainer.batches(np.arange(len(rows)), ragged.lengths, size, 2, seed=0)
+    assert sorted(np.concatenate(plan)) == sorted([*range(len(rows))] * 2)
+    assert max(map(len, plan)) <= size
+    assert [[value for value in row if value] for row in ragged.padded(plan[0])] == [rows[at] for at in plan[0]]
