@@ -1,5 +1,6 @@
 """What a session remembers of its conversation. It is immutable, so a snapshot costs nothing."""
 
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 from midas import LimitError
@@ -13,6 +14,7 @@ _BYTES = 256 * 2**10
 SILENT_TURNS = 16
 
 STOPPED, SPEAKING, SAID = stored.BOT_STATE_UNSPECIFIED, stored.BOT_STATE_SPEAKING, stored.BOT_STATE_SAID
+_segments, _size = attrgetter("segments"), attrgetter("size")
 
 
 def wants_no_floor(interrupts: float) -> bool:
@@ -29,6 +31,7 @@ class Entry(NamedTuple):
     said: tuple[Said, ...]
     """What a model may read: nothing of a back-channel."""
     segments: int
+    size: int
     encoded: bytes
     """A StoredSession of this entry alone. Protobuf merges joined messages, so an entry is serialised only once."""
 
@@ -36,11 +39,11 @@ class Entry(NamedTuple):
     def of(cls, utterance: stored.StoredUtterance) -> Self:
         encoded = stored.StoredSession(history=[utterance]).SerializeToString()
         if not utterance.HasField("result"):
-            return cls(0, "", (Said(BOT, utterance.text),), 1, encoded)
+            return cls(0, "", (Said(BOT, utterance.text),), 1, len(encoded), encoded)
         result, speaker = utterance.result, utterance.speaker
         aside = result.over_bot and result.HasField("signals") and wants_no_floor(result.signals.interrupts)
         said = () if aside else tuple([Said(speaker, segment.text) for segment in result.segments])
-        return cls(result.turn, utterance.turn_id, said, len(result.segments) or 1, encoded)
+        return cls(result.turn, utterance.turn_id, said, len(result.segments) or 1, len(encoded), encoded)
 
     @classmethod
     def of_bot(cls, text: str) -> Self:
@@ -88,7 +91,7 @@ class History(NamedTuple):
     def trimmed(self) -> Self:
         """Without the oldest entries past the window. The bot's latest utterance and the latest turn always stay."""
         entries = self.entries
-        segments, size = sum([each.segments for each in entries]), sum([len(each.encoded) for each in entries])
+        segments, size = sum(map(_segments, entries)), sum(map(_size, entries))
         if segments <= SEGMENTS and size <= _BYTES:
             return self
         last_turn = next((index for index in range(len(entries) - 1, -1, -1) if entries[index].turn), None)
@@ -99,7 +102,7 @@ class History(NamedTuple):
                 kept.append(entry)
             else:
                 segments -= entry.segments
-                size -= len(entry.encoded)
+                size -= entry.size
                 forgotten = max(forgotten, entry.turn)
             index += 1
         return self._replace(entries=(*kept, *entries[index:]), forgotten=forgotten)

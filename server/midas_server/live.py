@@ -1,7 +1,6 @@
 """A session that a client has open: runs its events through the turn state and the engine, strictly in order."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from time import monotonic
@@ -59,12 +58,12 @@ class LiveSession:
         """Why no more events are applied."""
         self.on_change: Callable[[], object] = lambda: None
         """Called when there may be a response to take, an error, or room for events."""
-        self._inbox: deque[pb.Event | Mark | MidasError] = deque()
+        self._inbox: list[pb.Event | Mark | MidasError] = []  # a deque is ten times the size
         self._responses: list[pb.ConverseResponse] = []
         self._awaited: _Asked | None = None
         self._interim: _Asked | None = None
         self._revised: int | None = None
-        self._new_context = False
+        self._new_context = self._bot_unstored = False
         self._last_turn_at = monotonic()
 
     @property
@@ -167,7 +166,7 @@ class LiveSession:
         if isinstance(item, MidasError):
             raise item
         if item is Mark.FLUSH:
-            self._inbox.popleft()
+            self._inbox.pop(0)
             self.flushes += 1
             self._host.store_soon(self, now=True)
             return True
@@ -178,7 +177,7 @@ class LiveSession:
             self._awaited = self._ask_final(outcome)
             return True
         self._awaited = None
-        self._inbox.popleft()
+        self._inbox.pop(0)
         if outcome is Change.WORDS:
             self._revised, self._new_context = self.state.seq, False
         elif isinstance(outcome, pb.Result):
@@ -192,8 +191,7 @@ class LiveSession:
         elif outcome is Change.DISCARDED:
             self._turn_over()
         elif outcome is Change.BOT_FINISHED:
-            self._new_context = True
-            self._store_soon()
+            self._new_context = self._bot_unstored = True
         return True
 
     def _ask_final(self, job: Job) -> _Asked:
@@ -213,6 +211,8 @@ class LiveSession:
         if self.error:
             return
         engine = self._host.engine
+        if self._bot_unstored:
+            self._store_soon()
         if self._new_context:
             job, self._new_context = self.state.job(), False
             engine.prepare(self._model, job.scope, job.context)
@@ -245,6 +245,7 @@ class LiveSession:
 
     def _store_soon(self) -> None:
         """Only for an utterance or a turn that is over. The client keeps the events between until then."""
+        self._bot_unstored = False
         if self.unstored:
             self._host.store_soon(self)
 

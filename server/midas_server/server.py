@@ -39,6 +39,7 @@ _MOST_THREADS = 4
 
 _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
+    ("grpc.enable_channelz", 0),
     ("grpc.keepalive_time_ms", 20_000),  # finds clients that have vanished
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.keepalive_permit_without_calls", 1),

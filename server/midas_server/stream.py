@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from midas import DeadlineError, InvalidInputError, MidasError, UnavailableError
 from midas.v1 import dialog_acts_pb2 as pb
@@ -92,6 +93,8 @@ class Stream:
                 request = await self._context.read()
         except TimeoutError:
             raise _idle(limit) from None
+        except DecodeError:
+            raise _unreadable() from None
         if not isinstance(request, pb.ConverseRequest):
             return None
         if not request.HasField("open"):
@@ -120,7 +123,7 @@ class Stream:
         except MidasError as error:
             session.send([error])
         except Exception:  # protobuf could not parse it, or the call is already over
-            session.send([InvalidInputError("a request is not a valid ConverseRequest")])
+            session.send([_unreadable()])
         else:
             # A cancelled call looks the same, so this must never end the open turn.
             session.send([_FinishedError()])
@@ -144,6 +147,10 @@ class Stream:
                 self._news.set_result(None)
             if self._room and session.backlog < _BACKLOG and not self._room.done():
                 self._room.set_result(None)
+
+
+def _unreadable() -> InvalidInputError:
+    return InvalidInputError("a request is not a valid ConverseRequest")
 
 
 def _idle(limit: int) -> DeadlineError:

@@ -127,7 +127,7 @@ class TurnState:
 
     def _words(self, words: pb.Interim | pb.Commit, name: str | None, tagged: Turn | None) -> Job | Change:
         history, turn, limits = self._history, self._open, self._setting.limits
-        limits.check("id_characters", len(name or ""))
+        limits.check("id_characters", max(len(name or ""), len(words.speaker)))
         heard = _alternatives(words.alternatives, limits)
         speaker = self._setting.speaker(words.speaker)
         over_bot = words.over_bot if words.HasField("over_bot") else history.bot == SPEAKING

@@ -12,7 +12,9 @@ from midas_server.live import LiveSession
 from midas_server.records import DamagedError, Record
 from midas_server.stores import STAMP_BYTES, Store, Write
 
-_DELAY, _RETRY_DELAY = 0.05, 0.25
+#: Seconds between rounds: usually, and while the store is away or most sessions have changed again by the next round.
+_DELAY, _LONG_DELAY = 0.05, 0.25
+_FEWEST_BUSY = 4
 #: Sessions encoded before others get the event loop.
 _SLICE = 64
 
@@ -29,16 +31,20 @@ class Writer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.waiting: dict[LiveSession, None] = {}
-        self._due = asyncio.Event()
+        self._due, self._delay = asyncio.Event(), _DELAY
         self._timer: asyncio.TimerHandle | None = None
+        self._urgent: dict[LiveSession, None] = {}
+        self._flushing: asyncio.Task[None] | None = None
         self._task = asyncio.create_task(self._run())
 
     def store_soon(self, session: LiveSession, now: bool = False) -> None:
-        self.waiting[session] = None
         if now:
-            self._due.set()
-        elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_DELAY, self._due.set)
+            self._urgent[session] = None
+            self._flushing = self._flushing or asyncio.create_task(self._flush())
+            return
+        self.waiting[session] = None
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(self._delay, self._due.set)
 
     async def store(self, sessions: Iterable[LiveSession]) -> bool:
         """Write these now. Those that the store can't take wait for the next round, and the result is then False."""
@@ -48,15 +54,25 @@ class Writer:
         self._task.cancel()
         if self._timer:
             self._timer.cancel()
+        if self._flushing:
+            await self._flushing
 
     async def _run(self) -> None:
+        last: set[str] = set()
         while await self._due.wait():
             self._due.clear()
-            if self._timer:
-                self._timer.cancel()
-                self._timer = None
+            self._timer, keys = None, {each.key for each in self.waiting}
+            self._delay = _LONG_DELAY if len(keys & last) >= max(_FEWEST_BUSY, len(keys) / 2) else _DELAY
+            last = keys
             if not await self._store_all(list(self.waiting)):
-                await asyncio.sleep(_RETRY_DELAY)
+                await asyncio.sleep(_LONG_DELAY)
+
+    async def _flush(self) -> None:
+        """Apart from the rounds, so that one session's flush does not hurry the others' writes."""
+        while sessions := list(self._urgent):
+            self._urgent.clear()
+            await self._store_all(sessions)
+        self._flushing = None
 
     async def _store_all(self, sessions: Iterable[LiveSession]) -> bool:
         attempts: list[_Attempt] = []

@@ -219,3 +219,23 @@ def test_health_reflection_and_metrics(server, stub):
     assert metric(server, "midas_latency_seconds_count", stage="store") > 0
     assert (http(server, "/livez"), http(server, "/readyz")) == ("", "")
     assert "dog" not in http(server, "/metrics") + server.log()
+
+
+def test_messages_may_be_compressed_but_not_too_large(stub):
+    assert stub.Describe(pb.DescribeRequest(), compression=grpc.Compression.Gzip).limits["message_bytes"] == 4 * 2**20
+    request = pb.TagTurnRequest(session_id="compressed", alternatives=nbest("hello " * 100))
+    assert stub.TagTurn(request, compression=grpc.Compression.Gzip).result.final
+    for compression in (None, grpc.Compression.Gzip):
+        with pytest.raises(grpc.RpcError) as refusal:
+            stub.TagTurn(pb.TagTurnRequest(bot="x" * 5 * 2**20), compression=compression)
+        assert refusal.value.code() == StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_bytes_that_are_not_a_request_harm_nobody(server, stub):
+    with grpc.insecure_channel(server.address) as channel:
+        converse = channel.stream_stream("/midas.v1.DialogActs/Converse")
+        for requests in ([b"\xff\xff"], [pb.ConverseRequest(open={}).SerializeToString(), b"\xff\xff"]):
+            with pytest.raises(grpc.RpcError) as refusal:
+                list(converse(iter(requests)))
+            assert refusal.value.code() == StatusCode.INVALID_ARGUMENT
+    assert Call(stub).open().user("hello").final
