@@ -62,15 +62,15 @@ def run(cell: Cell, prepared: Path, start: Path, results: Path, threads: int) ->
         tagging.network.encoder.requires_grad_(False)
     schedule = Schedule.suited_to(data)
     best = tagging.learn(data, schedule, validation)
-    device = trainer.device_of(tagging)
+    device, scores = trainer.device_of(tagging), fit.scores(tagging, test, data)["held_out"]
     result = cell._asdict() | {
         "utterances": len(data.labels),
         "punctuation": bool(data.bare),
         "steps": schedule.steps,
         "best_step": best,
         "device": torch.cuda.get_device_name() if device.type == "cuda" else "cpu",
-        "test": fit.scores(tagging, test, data)["held_out"],
+        "test": scores,
     }
     (partial := results / f"{cell.name}.new").write_text(json.dumps(result) + "\n")
     partial.replace(results / f"{cell.name}.json")
-    return f"{cell.name}: {result['test']['whole conversations']['accuracy']} ({time.monotonic() - started:.0f} s)"
+    return f"{cell.name}: {scores['whole conversations']['accuracy']} ({time.monotonic() - started:.0f} s)"

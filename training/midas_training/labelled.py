@@ -107,7 +107,7 @@ def _table(text: str, path: Path, required: tuple[str, ...]) -> list[Conversatio
             raise located("the row has a label, but its text cell is empty", path, line)
         if row.get("text"):
             turn = LabelledTurn(row["speaker"].lower(), (row["text"],), (_names(row.get("label")),), line)
-            conversations.setdefault(row["conversation"].casefold(), []).append(turn)
+            conversations.setdefault(_key(row["conversation"]), []).append(turn)
     return list(conversations.values())
 
 
@@ -140,19 +140,20 @@ def _rows(lines: list[str], skipped: int, delimiter: str, path: Path) -> Iterato
         raise located(f"the row is not CSV ({error}): check its double quotes", path, line) from None
 
 
+def _key(name: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def _respelt(conversations: list[Conversation], path: Path, several: bool) -> list[Conversation]:
     def parts(cell: tuple[str, ...]) -> list[str]:
         names = (part for name in cell for part in (re.split("[;+]", name) if several else [name]))
-        return [" ".join(unicodedata.normalize("NFC", name).split()) for name in names if name.strip()]
-
-    def key(name: str) -> str:
-        return name.casefold().replace(" ", "")
+        return [" ".join(name.split()) for name in names if name.strip()]
 
     counts = Counter(name for each in conversations for turn in each for cell in turn.labels for name in parts(cell))
-    spelling = {key(name): name for name, _ in reversed(counts.most_common())}
+    spelling = {_key(name): name for name, _ in reversed(counts.most_common())}
 
     def respelt(turn: LabelledTurn) -> LabelledTurn:
-        labels = tuple(tuple(dict.fromkeys(spelling[key(name)] for name in parts(cell))) for cell in turn.labels)
+        labels = tuple(tuple(dict.fromkeys(spelling[_key(name)] for name in parts(cell))) for cell in turn.labels)
         if not several and any(len(cell) > 1 for cell in labels):
             raise located("a segment has several labels, and a model with its own tag set takes one", path, turn.line)
         return turn._replace(labels=labels)

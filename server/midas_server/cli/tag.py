@@ -64,7 +64,8 @@ def tag(
     user = {"speaker": "user", "text": text} | ({"over_bot": True} if over_bot else {})
     turns = utterances([*({"speaker": "bot", "text": said} for said in bot), user])
     [[*_, turn]] = conversations.tag(model, [conversations.Conversation(model, turns, all_scores)])
-    assert turn is not None
+    if turn is None:
+        raise click.ClickException("this model does not tag the user: name the speakers in a file, with --input")
     if as_json:
         click.echo(files.json_line(user | turn.to_json()), nl=False)
     else:

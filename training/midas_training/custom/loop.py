@@ -31,6 +31,13 @@ def checkpoints(out: Path, *inputs: object) -> Iterator[Path]:
         parent.rmdir()
 
 
+def save(tensors: object, path: Path) -> None:
+    """Whole or not at all."""
+    with (partial := path.with_suffix(".new")).open("wb") as file:
+        torch.save(tensors, file)
+    partial.replace(path)
+
+
 def train(
     module: nn.Module,
     loss_of: Callable[[Ids], Tensor],
@@ -66,8 +73,7 @@ def train(
                 module.train()
             ended = state["done"] == len(plan) or state["misses"] == _PATIENCE
             if checkpoint and (ended or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS):
-                torch.save((state, _trained(module), optimiser.state_dict()), partial := checkpoint.with_suffix(".new"))
-                partial.replace(checkpoint)
+                save((state, _trained(module), optimiser.state_dict()), checkpoint)
                 saved = time.monotonic()
             advance()
     module.eval().load_state_dict(state["best"], strict=False)

@@ -97,8 +97,7 @@ def pretrain(
         data, validation = (Windows(part, manifest, vocabulary) for part in (dialogues[held:], dialogues[:held]))
         network.encoder.requires_grad_(False)
         guessing = _Guessing(network, data).to(trainer.best_device())
-        trainer.log.info("encoding %d different utterances", len(data.layout.texts))
-        vectors, held_vectors = (moved(each.vectors(network.encoder), network).half() for each in (data, validation))
+        vectors, held_vectors = _vectors(network, data, work / "vectors"), _vectors(network, validation, work / "held")
         total, held_total = len(data.labels), len(validation.labels)
         held_plan = validation.plan(1024, math.ceil(held_total / 1024), np.ones(held_total, bool))
 
@@ -119,6 +118,15 @@ def pretrain(
         manifest = manifest.model_copy(update={"name": out.resolve().name, "scores": report, "sources": sources})
         write_classifier(network, manifest, folder, lambda floats: data.exercise(floats, vectors.cpu()))
     return report
+
+
+def _vectors(network: Classifier, data: Windows, kept: Path) -> Tensor:
+    """The encoder does not change, so each text is encoded once, however often the run is resumed."""
+    if not kept.exists():
+        trainer.log.info("encoding %d different utterances", len(data.layout.texts))
+        loop.save(torch.from_numpy(data.vectors(network.encoder)).half(), kept)
+    vectors: Tensor = torch.load(kept, trainer.device_of(network), weights_only=True)
+    return vectors
 
 
 def _beginning(start: Path | None) -> tuple[Manifest, Classifier]:

@@ -133,7 +133,7 @@ class Tagging(nn.Module):
         """Make the scores less sure of themselves."""
         for name, parameter in self.named_parameters():
             if ".head." in name or name.startswith("crf."):
-                parameter /= temperature
+                parameter.div_(temperature)
 
 
 def chain_loss(crf: CRF, emissions: Tensor, labels: Tensor) -> Tensor:

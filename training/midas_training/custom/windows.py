@@ -108,4 +108,4 @@ class Batch:
 
 
 def _rows(vectors: Tensor, rows: Tensor) -> Tensor:
-    return vectors.flatten(0, -2).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    return vectors.flatten(0, -2).index_select(0, rows.flatten()).view(*rows.shape, -1)
