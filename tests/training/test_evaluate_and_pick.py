@@ -116,3 +116,20 @@ def test_picked_turns_are_read_back_once_labelled_and_never_overwritten(tmp_path
     [[bot, user]] = labelled.read(out, several=True)
     assert (bot.segments, user.segments, user.labels) == (("Ready?",), ("'=sure",), (("positive_answer",),))
     assert "no unlabelled" in train("pick", out).output
+
+
+def test_a_model_with_its_own_tag_set_gets_accuracy(tmp_path):
+    def calls(ask, tell):
+        rows = (f"{n},nurse,where does it hurt,{ask}\n{n},patient,in my knee,{tell}\n" for n in range(6))
+        return "conversation,speaker,text,label\n" + "".join(rows)
+
+    fitted = train(
+        "fit", written(tmp_path, "a.csv", calls("Ask", "Tell")), "--out", tmp_path / "clinic", "--epochs", 10
+    )
+    assert fitted.exit_code == 0, fitted.output
+    model = ["--model", tmp_path / "clinic"]
+    test = written(tmp_path, "b.csv", calls("ask", "$new^$"))
+    report = json.loads(train("evaluate", test, *model, "--json", "--out", tmp_path / "report").stdout)
+    assert (report["overall"]["accuracy"], report["labels"]["Ask"]["f1"]) == (50, 100)
+    assert "none of the labels" in train("evaluate", written(tmp_path, "c.csv", calls("a", "b")), *model).output
+    assert "own tag set" in train("pick", test, *model).output
