@@ -23,6 +23,8 @@ _UNREAD = 16
 _SLICE = 64
 #: Superseded interims leave the queue only when the engine gets to them, so it needs a bound.
 _QUEUED_INTERIMS = 8_192
+#: While shedding, seconds that words must stay unchanged to get a provisional result.
+_STEADY = 0.3
 
 
 class Mark(Enum):
@@ -63,6 +65,7 @@ class LiveSession:
         self._awaited: _Asked | None = None
         self._interim: _Asked | None = None
         self._revised: int | None = None
+        self._postponed = self._steady = 0
         self._new_context = self._bot_unstored = False
         self._last_turn_at = monotonic()
 
@@ -218,15 +221,30 @@ class LiveSession:
             engine.prepare(self._model, job.scope, job.context)
         if self._revised is None:
             return
+        if self._host.overload.shedding and self._steady != self._revised:
+            if self._postponed != self._revised:
+                self._postponed = self._revised
+                asyncio.get_running_loop().call_later(_STEADY, self._reconsider, self._revised)
+            return
         job, seq, self._revised = self.state.job(), self._revised, None
+        # An interim that supersedes an unanswered one has inherited its wait.
+        since = self._interim.at if self._interim and not self._interim.result.done() else monotonic()
         if not (self._interim and self._interim.job == job):
             self._drop_interim()
             if engine.depth(Priority.INTERIM) >= _QUEUED_INTERIMS:
                 metrics.SHED_INTERIMS.inc()
                 return
-            self._interim = _Asked(job, engine.submit(self._model, job, Priority.INTERIM), monotonic())
-        asked = self._interim = self._interim._replace(at=monotonic())
+            self._interim = _Asked(job, engine.submit(self._model, job, Priority.INTERIM), since)
+        asked = self._interim = self._interim._replace(at=since)
         asked.result.add_done_callback(lambda _: self._answer_interim(asked, seq))
+
+    def _reconsider(self, seq: int) -> None:
+        self._host.overload.observe(_STEADY, live=monotonic() - self._last_turn_at > HUMAN_PACE)
+        if seq == self._revised:
+            self._steady = seq
+            self._advance()
+        else:
+            metrics.SHED_INTERIMS.inc()
 
     def _answer_interim(self, asked: _Asked, seq: int) -> None:
         if asked.result.cancelled() or asked.result.exception() or asked is not self._interim:

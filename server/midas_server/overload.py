@@ -13,13 +13,18 @@ _LATE_SHARE, _FEWEST_LATE = 0.1, 5
 
 
 class Overload:
-    """Interims are shed by the engine's priorities alone. This decides on the next step, refusing new calls."""
+    """The engine's priorities shed interims when the model is short of time. This sees to the rest."""
 
     def __init__(self, delay: float) -> None:
         """`delay` is how many seconds a live call may wait for a result; 0 never refuses."""
         self.delay = delay
         self._lag = 0.0
         self._waits = self._late = self._bad_periods = 0
+
+    @property
+    def shedding(self) -> bool:
+        """The event loop is itself short of time, so even queueing an interim would hold finals up."""
+        return self._lag > self.delay / 4 > 0
 
     @property
     def refusing(self) -> bool:

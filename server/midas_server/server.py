@@ -97,6 +97,8 @@ class _Server:
         gc.set_threshold(20_000, 10, 10)
         on_ready()
         await stop.wait()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C skips the drain
         await self._drain(server, service)
         await sessions.close(_shutting_down())
         chores.cancel()

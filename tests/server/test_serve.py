@@ -35,6 +35,9 @@ def refusal(*arguments, **env):
     [
         (["--listen", "0.0.0.0:0"], "--insecure"),
         (["--listen", ":0", "--api-keys", "a" * 16], "needs TLS"),
+        # These two pass that check, and fail the next, so nothing is bound.
+        (["--listen", ":0", "--insecure", "--workers", "2"], "needs --redis"),
+        (["--listen", ":0", "--tls-cert", "c", "--tls-key", "k", "--api-keys", "a", "--workers", "2"], "needs --redis"),
         (["--listen", "50051"], "HOST:PORT"),
         (["--tls-cert", "x.pem"], "--tls-key"),
         (["--model", "nowhere"], "not a model folder"),

@@ -13,6 +13,7 @@ import midas
 from midas_server import AsyncTagger, Limits, Tagger
 from midas_server.model.manifest import SHIPPED
 from midas_server.model.model import Model
+from midas_server.overload import Overload
 
 
 @pytest.fixture(scope="module")
@@ -168,3 +169,14 @@ async def test_a_cancelled_end_of_turn_still_lands_once():
         waiting.cancel()
         assert (await session.end_turn()).text == "hello"
         assert (await tagger.get_session("s")).turn == 2
+
+
+async def test_while_shedding_only_words_that_stay_get_a_provisional(tagged_texts, monkeypatch):
+    monkeypatch.setattr(Overload, "shedding", True)
+    provisionals = asyncio.Queue()
+    async with AsyncTagger(device="cpu") as tagger, tagger.session(on_provisional=provisionals.put) as session:
+        for words in ("one", "one two"):
+            session.interim(words)
+            await session.settled()
+        assert (await provisionals.get()).text == "one two"
+    assert tagged_texts == ["one two"]
