@@ -47,8 +47,8 @@ class Layer(nn.Module):
 
     def forward(self, states: Tensor, bias: Tensor) -> Tensor:
         states = self.attention_norm(states + self.dropout(self.merge(self.attend(self.project(states), bias))))
-        states = self.feedforward_norm(states + self.dropout(self.down(functional.gelu(self.up(states)))))
-        return states  # noqa: RET504
+        output: Tensor = self.feedforward_norm(states + self.dropout(self.down(functional.gelu(self.up(states)))))
+        return output
 
 
 class Stack(nn.Module):
@@ -58,10 +58,10 @@ class Stack(nn.Module):
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
 
     def forward(self, states: Tensor, bias: Tensor) -> Tensor:
-        states = self.norm(states)
+        output: Tensor = self.norm(states)
         for layer in self.layers:
-            states = layer(states, bias)
-        return states
+            output = layer(output, bias)
+        return output
 
 
 class Encoder(nn.Module):

@@ -1,5 +1,6 @@
 """From labelled conversations to a model folder with its own tag set."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,13 +14,10 @@ from midas_server.model.network import Classifier
 from midas_server.model.vocabulary import Vocabulary
 from midas_training.custom import loop, pretrain
 from midas_training.custom.dialogues import Dialogue, described, label_counts, split
-from midas_training.custom.tagging import Schedule, Tagging
+from midas_training.custom.tagging import SCARCE, Schedule, Tagging
 from midas_training.custom.windows import UNLABELLED, Windows
 from midas_training.folders import new_folder
 from midas_training.measures import percent
-
-#: With fewer labelled utterances than this, the held-out fifth is too dear to leave out of the saved model.
-_SCARCE = 20_000
 
 
 def fit(
@@ -42,10 +40,12 @@ def fit(
         tagging, schedule = Tagging(manifest, first), Schedule.suited_to(data, epochs)
         best = tagging.learn(data, schedule, stop, work / "training")
         temperature, report = tagging.temperature(stop), scores(tagging, held_out, data)
-        if label_counts(dialogues).total() < _SCARCE:
+        if label_counts(dialogues).total() < SCARCE:  # the held-out fifth is too dear to leave out
             data = Windows([each for each in dialogues if any(row.label for row in each)], manifest, vocabulary)
             tagging, longer = Tagging(manifest, first), Schedule.suited_to(data, epochs)
-            longer = longer._replace(steps=max(1, longer.steps * best // schedule.steps))
+            # The rate falls linearly, so this much of the first run's learning came before its best step.
+            learnt = 1 - (1 - best / schedule.steps) ** 2
+            longer = longer._replace(steps=math.ceil(longer.steps * learnt))
             tagging.learn(data, longer, checkpoint=work / "training on all")
         tagging.soften(temperature)
         manifest = manifest.model_copy(update={"scores": report})

@@ -24,6 +24,8 @@ from midas_training.trainer import moved
 #: The CRF learns from stretches this long. The library takes them a step at a time, and the layers see further anyway.
 _CHAIN = 8
 _ROUGHENED = 0.1
+#: Below this many labelled utterances, overfitting is the main risk and every label counts.
+SCARCE = 25_000
 _TEMPERATURES = np.geomspace(1, 4, 13)
 
 
@@ -41,7 +43,7 @@ class Schedule(NamedTuple):
         utterances = min(len(data.labels), 3 * labelled)
         passes = epochs or min(10, 10 * (5000 / labelled) ** 0.25)
         steps = max(1 if epochs else 80, math.ceil(passes * utterances / size))
-        return cls(size, steps, 2e-4 * (size / 32) ** 0.4)
+        return cls(size, steps, 1.1e-4 * (size / 32) ** 0.55)
 
 
 class Chances(NamedTuple):
@@ -81,8 +83,11 @@ class Tagging(nn.Module):
     ) -> int:
         """Returns the number of steps that did best on `validation`."""
         labelled = data.labels != UNLABELLED
-        if labelled.sum() < 20_000:
+        if labelled.sum() < SCARCE:
             self.network.encoder.tokens.requires_grad_(False)  # too few of the words would ever be seen
+            for dropout in self.modules():
+                if isinstance(dropout, nn.Dropout):
+                    dropout.p = 0.2
         self.crf.transitions.detach().copy_(torch.from_numpy(_affinities(data)))
         plan = data.plan(schedule.size, schedule.steps, labelled)
         validate = (lambda: self._calibration(validation)[0]) if validation else None
