@@ -131,6 +131,22 @@ async def test_a_frozen_or_full_redis_is_unavailable_and_logs_no_words(start_red
     assert "private" not in causes
 
 
+async def test_writes_follow_sentinel_while_the_old_master_still_answers(start_redis, tmp_path):
+    old, new = start_redis(), start_redis()
+    (tmp_path / "sentinel.conf").write_text(f"sentinel monitor main 127.0.0.1 {old.port} 1\n")
+    watcher = start_redis(tmp_path / "sentinel.conf", "--sentinel")
+    store = RedisStore(f"redis+sentinel://127.0.0.1:{watcher.port}/main", 60)
+    assert await store.write(new_write())
+    assert old.client.dbsize() == 1
+    with watcher.client.pipeline(transaction=False) as both:
+        both.sentinel_remove("main").sentinel_monitor("main", "127.0.0.1", new.port, 1).execute()
+    async with asyncio.timeout(30):
+        while not new.client.dbsize():
+            await store.write(new_write())
+            await asyncio.sleep(0.01)
+    await store.close()
+
+
 async def test_an_acl_user_needs_only_the_documented_commands(start_redis):
     server = start_redis()
     server.client.execute_command("ACL SETUSER midas on >p@ss/word ~midas:* +get +getrange +set +eval")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections import deque
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -13,6 +14,7 @@ from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import RedisError
 
 from midas import InvalidInputError, UnavailableError
 from midas_server import metrics
@@ -23,6 +25,8 @@ log = logging.getLogger("midas")
 #: Seconds for a node to answer, and for a whole round trip with its redirections.
 _NODE_TIMEOUT, _TIMEOUT = 0.5, 1.5
 _PIPELINE = 256
+#: Seconds between asking Sentinel who the master is.
+_FOLLOW = 0.25
 # Sent whole each time: it is small beside a session, and no restart or failover can then have forgotten it.
 _WRITE = f"""\
 local held = redis.call('GETRANGE', KEYS[1], 0, {STAMP_BYTES - 1})
@@ -41,6 +45,8 @@ class RedisStore:
         self._ttl_ms = math.ceil(ttl * 1000)
         self._queue: deque[tuple[tuple[Any, ...], asyncio.Future[Any]]] = deque()
         self._sending: asyncio.Task[None] | None = None
+        self._following: asyncio.Task[None] | None = None
+        self._master_moved = False
         self._trouble = ""
         try:
             self._connect(url)
@@ -77,10 +83,21 @@ class RedisStore:
         elif name:
             sentinel = Sentinel(nodes, sentinel_kwargs=options | sentinel_login | {"db": 0}, **options)
             self._sentinels, self._redis = sentinel.sentinels, sentinel.master_for(unquote(name))
+            self._following = asyncio.create_task(self._follow(sentinel, unquote(name)))
         elif not kind and len(nodes) == 1:
             self._redis = Redis(host=nodes[0][0], port=nodes[0][1], **options)
         else:
             raise ValueError
+
+    async def _follow(self, sentinel: Sentinel, name: str) -> None:
+        """redis-py asks only when it connects, and a replaced master takes writes, all doomed, for some ten seconds."""
+        known = None
+        while True:
+            with suppress(RedisError):
+                master = await sentinel.discover_master(name)
+                self._master_moved |= master != known
+                known = master
+            await asyncio.sleep(_FOLLOW)
 
     async def check(self) -> None:
         """Raise, with the cause, unless Redis answers and lets this user run the script."""
@@ -98,6 +115,8 @@ class RedisStore:
     async def close(self) -> None:
         if self._sending:
             await self._sending
+        if self._following:
+            self._following.cancel()
         for client in (self._redis, *self._sentinels):
             await client.aclose()
 
@@ -128,6 +147,9 @@ class RedisStore:
         self._sending = None
 
     async def _round_trip(self, commands: list[tuple[Any, ...]]) -> list[Any]:
+        if self._master_moved and isinstance(self._redis, Redis):
+            self._master_moved = False
+            await self._redis.connection_pool.disconnect()
         async with asyncio.timeout(_TIMEOUT), self._redis.pipeline(transaction=False) as pipeline:
             for command in commands:
                 pipeline.execute_command(*command)
