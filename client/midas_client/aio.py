@@ -149,7 +149,7 @@ class AsyncSession(EventCalls[Done]):
 
     async def _write(self, stream: grpc.aio.StreamStreamCall[pb.ConverseRequest, pb.ConverseResponse]) -> None:
         with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reader learns why
-            while not self._replay.finished:
+            while not self._replay.said_all:
                 if (request := self._replay.next_request()) is not None:
                     await stream.write(request)
                 else:

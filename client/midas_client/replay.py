@@ -63,6 +63,7 @@ class Replay:
         self._openers: list[Waiter] = []
         self._greeting: pb.ConverseRequest | None = None
         self._live = False
+        self._asking_why = False
         self._sent = self._replayed = 0
         self._closing = self._flush_sent = self._flushed = self._stored = self._reported = False
         self._failures = 0
@@ -77,6 +78,11 @@ class Replay:
     @property
     def finished(self) -> bool:
         return self._flushed or self.error is not None
+
+    @property
+    def said_all(self) -> bool:
+        """Whether the transport should close its side of the stream."""
+        return self.finished or (self._asking_why and self._greeting is None)
 
     def await_open(self, waiter: Waiter) -> None:
         self._openers.append(waiter)
@@ -217,6 +223,7 @@ class Replay:
         self.opening.owner_token = opened.owner_token
         self.opening.checkpoint = opened.checkpoint or self.opening.checkpoint
         self._live, self._trouble = True, None
+        self.leaving |= self._asking_why  # nothing is wrong, but this stream can't carry events
         self._sent, self._replayed = opened.applied_seq, self.seq
         # An end that was applied, but whose result was lost, is asked for again.
         if lost := [end.event for end in self._unanswered.values() if end.event.seq <= opened.applied_seq]:
@@ -251,6 +258,9 @@ class Replay:
         """The stream ended. Returns the pause before the next, or None if none is needed until the next call."""
         was_live, self._live = self._live, False
         self.stream += 1
+        # Some proxies, such as HAProxy 2.6, turn a refusal into CANCELLED unless the client has closed its side.
+        # So the next stream sends only `open`, and closes.
+        self._asking_why = not was_live and code is StatusCode.CANCELLED
         if self.finished:
             return None
         dismissed = was_live and not self.leaving and code in _DISMISSED

@@ -159,7 +159,7 @@ class Session(EventCalls[None]):
         replay = self._replay
         while True:
             with self._lock:
-                if replay.stream != stream or replay.finished:
+                if replay.stream != stream or replay.said_all:
                     return
                 if (request := replay.next_request()) is None:
                     self._changed.wait()
