@@ -1,5 +1,6 @@
 """Where the classifier runs. A back end only encodes texts and scores contexts."""
 
+import os
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -40,6 +41,8 @@ class OnnxBackend:
     device = "cpu"
 
     def __init__(self, folder: Path, threads: int) -> None:
+        # Its official builds report usage to Microsoft unless this is set before they load.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
