@@ -1,6 +1,7 @@
 """Holds what callers saw, and what was stored, against the scripts and the undisturbed run."""
 
 import math
+import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
@@ -45,16 +46,18 @@ class Ledger:
         self.longest_wait = max(self.longest_wait, call.longest_wait)
         if call.error:
             self.errors[f"{type(call.error).__name__}: {call.error}"] += 1
-        last = 0
+        # Unary calls hold no checkpoint, so a turn that Redis has dropped leaves its number to the next.
+        may_restart, last = call.unary and self.exposed(call), 0
         for at, (result, models) in enumerate(zip(call.results, call.models, strict=True)):
-            step, last, words = result.number - last, result.number, call.script[at][1]
-            if step > 1 or len(result.text) > len(words):
-                counts["turns_doubled"] += 1
-            elif result.text != words or (step < 1 and not (call.unary and self.exposed(call))):
-                counts["turns_lost"] += 1
+            due, last, words = at + 1 if may_restart else last + 1, result.number, call.script[at][1]
+            if result.number > due or len(result.text) > len(words):
+                self._count("turns_doubled", call)
+            elif result.text != words or (result.number < due and not may_restart):
+                self._count("turns_lost", call)
+            elif not self._agrees(result, call.script, at, models):
+                self._count("acts_differ", call)
             elif not any(_acts(result) == _acts(self._references[each][call.script][at]) for each in models):
-                tie = any(self._near_tie(result, self._references[each][call.script][at], each) for each in models)
-                counts["near_ties" if tie else "acts_differ"] += 1
+                counts["near_ties"] += 1
 
     def check_history(self, call, history):
         """Whether the stored history is the call's last window: its words, numbers and acts, in order."""
@@ -67,21 +70,29 @@ class Ledger:
             for each in history
         ]
         self.counts["histories_checked"] += 1
-        # A turn that was answered but not stored is tagged again: by the next model, or across a near-tie.
         if [entry[:2] for entry in stored] == [entry[:2] for entry in window] and self._stored_acts_hold(call, history):
             return True
-        self.counts["rolled_back_unguarded" if self.exposed(call) else "histories_wrong"] += 1
+        self._count("rolled_back_unguarded" if self.exposed(call) else "histories_wrong", call)
         return False
 
+    def _count(self, name, call):
+        self.counts[name] += 1
+        if name in MUST_BE_ZERO:
+            numbers = [each.number for each in call.results]
+            print(f"{name}: {'unary' if call.unary else 'streamed'} call {call.id}, turns {numbers}", file=sys.stderr)
+
     def _stored_acts_hold(self, call, history):
-        for result in filter(None, (each.result for each in history)):
-            at = next(
-                at for at, each in enumerate(call.results) if (each.number, each.text) == (result.number, result.text)
-            )
-            expected = [(self._references[model][call.script][at], model) for model in set().union(*call.models[at:])]
-            if not any(_acts(result) == _acts(each) or self._near_tie(result, each, model) for each, model in expected):
-                return False
-        return True
+        """A turn that was answered but not yet stored is tagged again, perhaps by the next model."""
+        results = [each.result for each in history if each.result]
+        return all(
+            self._agrees(result, call.script, at, set().union(*call.models[at:]))
+            for at, result in enumerate(results, len(call.script) - len(results))
+        )
+
+    def _agrees(self, result, script, at, models):
+        """Whether the acts are those of the undisturbed run, near-ties aside."""
+        expected = [(self._references[model][script][at], model) for model in models]
+        return any(_acts(result) == _acts(each) or self._near_tie(result, each, model) for each, model in expected)
 
     def _near_tie(self, result, expected, model):
         if [each.text for each in result.segments] != [each.text for each in expected.segments]:

@@ -100,7 +100,8 @@ class Replicated(Store):
                 time.sleep(0.3)
                 master.kill()
             _promoted(replica)
-        master.start()
+            master.start()  # as a master, which takes writes until servers hear of its replacement
+            self._await_servers(master, replica)
         self._pair(chance)
 
     def master_frozen_and_replaced(self, chance):
