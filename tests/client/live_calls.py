@@ -10,7 +10,7 @@ PACE = 15
 OPTIONS = {"timeout": 30, "max_pause": 0, "max_hold": 0}
 
 
-async def until(condition, seconds=6):
+async def until(condition, seconds=30):
     async with asyncio.timeout(seconds):
         while not (value := condition()):
             await asyncio.sleep(0.005)
