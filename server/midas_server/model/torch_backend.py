@@ -84,6 +84,7 @@ class _Graphs:
     """
 
     def __init__(self, module: nn.Module, longest: int, cells: list[Tensor]) -> None:
+        self._module = module  # a graph holds only the addresses of the weights
         self._lengths = [length for length in _LENGTHS if length < longest] + [longest]
         streams = [torch.cuda.Stream(), torch.cuda.Stream()]
         self._graphs = {
