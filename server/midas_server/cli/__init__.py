@@ -11,7 +11,7 @@ from midas import MidasError
 _MODULES = {"serve": "serve", "tag": "tag", "try": "try_"}
 
 
-class _Commands(click.Group):
+class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -28,7 +28,7 @@ class _Commands(click.Group):
             raise click.ClickException(" ".join(str(error).splitlines())) from None
 
 
-@click.group("midas", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("midas", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="midas-dialog")
 def main() -> None:
     """Tell a voice bot what its user just did: MIDAS dialog acts and turn signals."""

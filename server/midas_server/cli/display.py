@@ -9,7 +9,7 @@ from rich.text import Text
 from midas import Segment, Signals, Turn
 
 # Control characters and direction overrides, with which a transcript could redraw the terminal.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def show(turn: Turn) -> None:
@@ -36,7 +36,7 @@ def _cells(segment: Segment) -> tuple[Text, Text, Text]:
     rest = sorted((pair for pair in (segment.scores or {}).items() if pair[0] not in chosen), key=lambda pair: -pair[1])
     rows = [(act, score, "cyan" if act in chosen else "dim") for act, score in (*chosen.items(), *rest)]
     return (
-        Text(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], " ".join(segment.text.split()))),
+        Text(CONTROLS.sub(lambda found: ascii(found[0])[1:-1], " ".join(segment.text.split()))),
         Text("\n").join(Text(str(act), style) for act, _, style in rows),
         Text("\n").join(Text(f"{score:.2f}", style) for _, score, style in rows),
     )

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from midas_server.cli import _Commands
+from midas_server.cli import Commands
 
 #: Each is a module here, which holds a click command of its own name and is imported only when needed.
 _NAMES = ["evaluate", "fit", "pick", "pretrain", "rebuild", "scorecard"]
 _EXTRA = ("matplotlib", "onnx", "onnxscript", "safetensors", "sklearn", "torch", "torchcrf", "transformers")
 
 
-class _TrainingCommands(_Commands):
+class _TrainingCommands(Commands):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _NAMES
 

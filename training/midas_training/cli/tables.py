@@ -9,14 +9,14 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from midas_server.cli.display import _CONTROLS
+from midas_server.cli.display import CONTROLS
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 
 
 def plain(text: object) -> str:
     """On one line, and without escape codes: words and label names come from users' files."""
-    return " ".join(_CONTROLS.sub(" ", str(text)).split())
+    return " ".join(CONTROLS.sub(" ", str(text)).split())
 
 
 def show(figures: Mapping[str, Any], as_json: bool = False) -> None:
