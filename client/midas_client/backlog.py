@@ -37,7 +37,7 @@ class Backlog:
             self._overlapped = self._in_turn
         run = _likeness(event.interim) if kind == "interim" and not self._overlapped else None
         if run and run == self._run:
-            self._remove(self._spare)
+            self.remove(self._spare)
             self._spare = event.seq
         else:
             self._run, self._spare = run, 0
@@ -46,7 +46,7 @@ class Backlog:
 
     def forget(self, up_to: int) -> None:
         for seq in list(takewhile(up_to.__ge__, self.events)):
-            self._remove(seq)
+            self.remove(seq)
 
     def after(self, seq: int, most: int) -> list[pb.Event]:
         """The next events after `seq`: as many as suit one request."""
@@ -59,7 +59,7 @@ class Backlog:
                 break
         return batch
 
-    def _remove(self, seq: int) -> None:
+    def remove(self, seq: int) -> None:
         if (event := self.events.pop(seq, None)) is not None:
             self._size -= event.ByteSize() + _EVENT_OVERHEAD
 

@@ -2,40 +2,18 @@
 
 import logging
 import threading
-import uuid
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Generic, Literal, TypeVar
 
-from midas import Description, InvalidInputError, MidasError, SessionAbortedError, Turn, Words, wire
+from midas import Description, MidasError, SessionAbortedError, Turn, checks
+from midas.calls import EventWriter, Sent
 from midas.session import OnProvisional
 from midas.v1 import dialog_acts_pb2 as pb
-from midas_client import checks
 from midas_client.connections import Target
 from midas_client.replay import Counts, Replay, Waiter
 
 log = logging.getLogger("midas_client")
-
-Mode = Literal["either", "create", "resume"]
-Sent = TypeVar("Sent")
-
-_MODES = {"either": pb.OPEN_MODE_UNSPECIFIED, "create": pb.OPEN_MODE_CREATE, "resume": pb.OPEN_MODE_RESUME}
-
-
-def opening(id: str | None, mode: Mode, model: str | None, all_scores: bool) -> pb.OpenSession:
-    if not isinstance(mode, str) or mode not in _MODES:
-        raise InvalidInputError('mode must be "either", "create" or "resume"')
-    if id is None:
-        if mode == "resume":
-            raise InvalidInputError('mode="resume" needs the id of the session')
-        id, mode = uuid.uuid4().hex, "create"  # with no history to read, it can start while Redis is away
-    return pb.OpenSession(
-        session_id=checks.session_id(id),
-        mode=_MODES[mode],
-        model=checks.name("model", model),
-        all_scores=bool(all_scores),
-    )
 
 
 @contextmanager
@@ -49,20 +27,18 @@ def closing_after(error: BaseException | None) -> Iterator[None]:
         error.add_note(f"Closing failed too: {failure}")
 
 
-class EventCalls(ABC, Generic[Sent]):
+class EventCalls(EventWriter[Sent]):
     _sent: Sent
 
     def __init__(self, target: Target, opening: pb.OpenSession, on_provisional: OnProvisional | None) -> None:
-        if on_provisional is not None and not callable(on_provisional):
-            raise InvalidInputError("on_provisional must be a function that takes a Turn")
         self.id = opening.session_id
         self.resumed = False
-        self.on_provisional = on_provisional
+        self.on_provisional = checks.callback(on_provisional)
         self._target = target
         self._replay = Replay(opening, target.address)
         self._lock = threading.RLock()
         if target.description:
-            self._replay.limits.adopt(target.description, opening.model)
+            self._replay.adopt(target.description)
 
     @property
     def last_event(self) -> int:
@@ -72,38 +48,6 @@ class EventCalls(ABC, Generic[Sent]):
     @property
     def counts(self) -> Counts:
         return self._replay.counts
-
-    def bot(self, text: str) -> Sent:
-        """The bot said this, and was heard whole. SSML tags are not words."""
-        event = pb.Event()
-        event.bot_said.text = checks.text("text", text)
-        return self._send(event)
-
-    def bot_speaking(self, heard_so_far: str) -> Sent:
-        """The bot is speaking, and this much of its utterance has been heard."""
-        event = pb.Event()
-        event.bot_speaking.heard_so_far = checks.text("heard_so_far", heard_so_far)
-        return self._send(event)
-
-    def bot_stopped(self, heard: str | None = None) -> Sent:
-        """The bot fell silent. `heard` corrects how much was heard."""
-        return self._send(pb.Event(bot_stopped=pb.BotStopped(heard=checks.optional_text("heard", heard))))
-
-    def interim(self, words: Words, over_bot: bool | None = None, *, speaker: str | None = None) -> Sent:
-        """Replace the turn's tail."""
-        event = pb.Event()
-        _write_words(event.interim, words, over_bot, speaker)
-        return self._send(event)
-
-    def commit(
-        self, words: Words, id: str | None = None, over_bot: bool | None = None, *, speaker: str | None = None
-    ) -> Sent:
-        """Add a fragment to the turn and clear the tail, or replace the fragment that has this `id`."""
-        event = pb.Event()
-        _write_words(event.commit, words, over_bot, speaker)
-        if id is not None:
-            event.commit.id = checks.text("id", id)
-        return self._send(event)
 
     def discard_turn(self) -> Sent:
         """Drop the open turn's words."""
@@ -126,6 +70,7 @@ class EventCalls(ABC, Generic[Sent]):
     def _final(self, turn: Turn | None) -> Turn:
         if turn is None:
             raise self._replay.failure()
+        self._replay.raise_refusal(turn.event)
         return turn
 
     def _no_final(self) -> MidasError:
@@ -149,7 +94,7 @@ class EventCalls(ABC, Generic[Sent]):
 
     def _connect(self, description: Description) -> int:
         self._target.description = description
-        self._replay.limits.adopt(description, self._replay.opening.model)
+        self._replay.adopt(description)
         return self._replay.connect()
 
     def _receive(self, response: pb.ConverseResponse) -> None:
@@ -172,12 +117,3 @@ class EventCalls(ABC, Generic[Sent]):
     @abstractmethod
     def _wake(self) -> None:
         """There is something to send, or the session is finished. Called with the lock held."""
-
-
-def _write_words(into: pb.Interim | pb.Commit, words: Words, over_bot: bool | None, speaker: str | None) -> None:
-    into.SetInParent()
-    wire.write_hypotheses(checks.nbest(words), into.alternatives)
-    if over_bot is not None:
-        into.over_bot = bool(checks.flag("over_bot", over_bot))
-    if speaker is not None:
-        into.speaker = checks.text("speaker", speaker)

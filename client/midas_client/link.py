@@ -110,6 +110,8 @@ class Link:
                 return turn
             except TimeoutError:
                 self._fall_back()
+            except InvalidInputError as error:
+                log.warning("a turn was not tagged: %s", error)
             except MidasError as error:
                 self._fail(error)
         return None

@@ -7,11 +7,11 @@ from typing import Protocol
 
 from grpc import StatusCode
 
-from midas import ClosedError, DeadlineError, MidasError, Turn, UnavailableError, wire
+from midas import ClosedError, DeadlineError, Description, InvalidInputError, MidasError, Turn, UnavailableError, wire
+from midas.admission import Admission
 from midas.v1 import dialog_acts_pb2 as pb
 from midas_client import failures
 from midas_client.backlog import CAPACITY, Backlog
-from midas_client.limits import Limits
 
 #: How a server ends a stream that it has no quarrel with, such as an idle one.
 _DISMISSED = frozenset({StatusCode.OK, StatusCode.DEADLINE_EXCEEDED})
@@ -52,7 +52,8 @@ class Replay:
         """The server asked this stream to move."""
         self.error: MidasError | None = None
         """Why the session can't go on."""
-        self.limits = Limits()
+        self._admission = Admission()
+        self._refused: dict[int, InvalidInputError] = {}  # by `seq`, until the caller has been told
         self._address = address
         self._backlog = Backlog()
         self._turn = 0  # relative, until the first Opened gives the open turn's number
@@ -84,6 +85,24 @@ class Replay:
         """Whether the transport should close its side of the stream."""
         return self.finished or (self._asking_why and self._greeting is None)
 
+    def adopt(self, description: Description) -> None:
+        """Learn the limits. An event that was taken before, and breaks one, is dropped."""
+        if self._admission.values:
+            return
+        self._admission.adopt(description, self.opening.model)
+        self._admission.new_turn()
+        for seq, event in list(self._backlog.events.items()):
+            try:
+                self._admission.admit(event)
+            except InvalidInputError as error:
+                self._backlog.remove(seq)
+                self._refused[seq] = error
+
+    def raise_refusal(self, up_to: int) -> None:
+        """Tell the caller, once, if `adopt` dropped an event up to this one."""
+        if errors := [self._refused.pop(seq) for seq in list(self._refused) if seq <= up_to]:
+            raise type(errors[0])(f"an event from before the session opened was left out: {errors[0]}")
+
     def await_open(self, waiter: Waiter) -> None:
         self._openers.append(waiter)
 
@@ -100,7 +119,7 @@ class Replay:
                 f"{CAPACITY // 2**20} MiB of events are waiting to be stored, so this one was not taken: "
                 f"{self._trouble or 'check the server and its Redis.'}"
             )
-        self.limits.admit(event)
+        self._admission.admit(event)
         self._has_words |= event.WhichOneof("kind") in ("interim", "commit")
         self._append(event)
 
@@ -127,7 +146,7 @@ class Replay:
 
     def _turn_over(self) -> None:
         self._turn_start, self._has_words = self.seq, False
-        self.limits.new_turn()
+        self._admission.new_turn()
 
     def _append(self, event: pb.Event) -> None:
         self.seq += 1
@@ -148,6 +167,7 @@ class Replay:
             self.fail(self.late(f"the session was not fully stored within {timeout:g} s, so its end may be lost"))
         if self.error and self._unstored and not self._flushed and not self._reported:
             raise self.failure()
+        self.raise_refusal(self.seq)
 
     @property
     def _unstored(self) -> bool:
@@ -185,7 +205,7 @@ class Replay:
         if not self._live:
             greeting, self._greeting = self._greeting, None
             return greeting
-        if events := self._backlog.after(self._sent, self.limits.values.get("events_per_request", 64)):
+        if events := self._backlog.after(self._sent, self._admission.values.get("events_per_request", 64)):
             self._sent = events[-1].seq
         flush = self._closing and not self._flush_sent and (not events or self._sent == self.seq)
         self._flush_sent |= flush

@@ -11,11 +11,13 @@ from weakref import WeakSet
 import grpc
 
 from midas import ClosedError, Description, MidasError, SessionInfo, Turn, Words, wire
+from midas.calls import Mode, opening
+from midas.conversation import Conversation
 from midas.session import OnProvisional
 from midas.v1 import dialog_acts_pb2 as pb
 from midas_client import unary
 from midas_client.connections import ADDRESS, CONNECTIONS, OPTIONS, TIMEOUT, Pool, Target, TlsChoice
-from midas_client.events import EventCalls, Mode, closing_after, opening
+from midas_client.events import EventCalls, closing_after
 from midas_client.failures import BROKEN, Attempts
 
 
@@ -219,7 +221,7 @@ class Client:
         )
 
     def tag(
-        self, conversations: Iterable[unary.Conversation], *, model: str | None = None, all_scores: bool = False
+        self, conversations: Iterable[Conversation], *, model: str | None = None, all_scores: bool = False
     ) -> unary.Tagged:
         """For each conversation, a result per turn: None where the model does not tag the speaker."""
         return [tagged for call in unary.tag(conversations, model, all_scores) for tagged in self._call(call)]

@@ -1,16 +1,13 @@
 """The unary calls, as requests and how to read their replies, for either transport. Each is safe to send twice."""
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from midas import Description, InvalidInputError, SessionInfo, Turn, Words, wire
-from midas.conversation import utterances
+from midas import Description, SessionInfo, Turn, Words, calls, checks, wire
+from midas.conversation import Conversation, Utterance, each_checked
 from midas.v1 import dialog_acts_pb2 as pb
-from midas_client import checks
 
-#: `{"turns": [...]}`, or the bare list of turns.
-Conversation = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Tagged = list[list[Turn | None]]
 Reply = TypeVar("Reply")
 
@@ -48,17 +45,8 @@ def tag_turn(
     model: str | None,
     all_scores: bool,
 ) -> Call[Turn]:
-    request = pb.TagTurnRequest(
-        session_id=checks.session_id(session_id),
-        bot=checks.optional_text("bot", bot),
-        turn_id=checks.name("turn_id", turn_id) or uuid.uuid4().hex,
-        over_bot=checks.flag("over_bot", over_bot),
-        sensitive=bool(sensitive),
-        speaker=checks.name("speaker", speaker),
-        model=checks.name("model", model),
-        all_scores=bool(all_scores),
-    )
-    wire.write_hypotheses(checks.nbest(words), request.alternatives)
+    request = calls.turn_request(session_id, words, bot, turn_id, over_bot, sensitive, speaker, model, all_scores)
+    request.turn_id = request.turn_id or uuid.uuid4().hex
 
     def read(reply: pb.TagTurnResponse) -> Turn:
         turn = wire.read_turn(reply.result)
@@ -70,8 +58,6 @@ def tag_turn(
 
 def tag(conversations: Iterable[Conversation], model: str | None, all_scores: bool) -> Iterator[Call[Tagged]]:
     """As many calls as it takes. A conversation is never split, since its turns are each other's context."""
-    if isinstance(conversations, Mapping | str | bytes) or not isinstance(conversations, Iterable):
-        raise InvalidInputError('tag() takes a list of conversations, such as [{"turns": [...]}]')
     model = checks.name("model", model)
     for batch in _batches(conversations):
         yield Call("Tag", pb.TagRequest(conversations=batch, model=model, all_scores=bool(all_scores)), _read_tagged)
@@ -80,8 +66,7 @@ def tag(conversations: Iterable[Conversation], model: str | None, all_scores: bo
 def _batches(conversations: Iterable[Conversation]) -> Iterator[list[pb.Conversation]]:
     batch: list[pb.Conversation] = []
     turns = size = 0
-    for number, conversation in enumerate(conversations, 1):
-        message = _conversation_message(number, conversation)
+    for message in map(_conversation_message, each_checked(conversations)):
         own_turns, own_size = max(1, len(message.turns)), message.ByteSize()
         if batch and (turns + own_turns > _CALL_TURNS or size + own_size > _CALL_BYTES):
             yield batch
@@ -92,11 +77,7 @@ def _batches(conversations: Iterable[Conversation]) -> Iterator[list[pb.Conversa
         yield batch
 
 
-def _conversation_message(number: int, conversation: Conversation) -> pb.Conversation:
-    try:
-        turns = utterances(conversation)
-    except InvalidInputError as error:
-        raise InvalidInputError(f"conversation {number}: {error}") from None
+def _conversation_message(turns: list[Utterance]) -> pb.Conversation:
     message = pb.Conversation()
     for speaker, text, segments, over_bot in turns:
         message.turns.add(speaker=speaker, text=None if segments else text, segments=segments, over_bot=over_bot)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from io import BufferedIOBase
 from pathlib import Path
@@ -13,6 +13,9 @@ from midas.errors import InvalidInputError
 #: The most bytes in one line of a file.
 LINE_LIMIT = 16 * 2**20
 _READ_SIZE = 2**17
+
+#: `{"turns": [...]}`, or the bare list of turns.
+Conversation = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 class Utterance(NamedTuple):
@@ -46,6 +49,17 @@ def utterances(conversation: object) -> list[Utterance]:
     except InvalidInputError as error:
         raise InvalidInputError(f"turn {len(checked) + 1}: {error}") from None
     return checked
+
+
+def each_checked(conversations: Iterable[Conversation]) -> Iterator[list[Utterance]]:
+    """What `tag()` is given. Errors name the conversation, from 1."""
+    if isinstance(conversations, Mapping | str | bytes) or not isinstance(conversations, Iterable):
+        raise InvalidInputError('tag() takes a list of conversations, such as [{"turns": [...]}]')
+    for number, conversation in enumerate(conversations, 1):
+        try:
+            yield utterances(conversation)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"conversation {number}: {error}") from None
 
 
 def _utterance(turn: object) -> Utterance:

@@ -149,6 +149,8 @@ class ModelInfo:
     signals: bool
     any_speaker: bool = False
     """Whether it also tags speakers whom it has no name for, as a model with its own tag set does."""
+    aliases: list[str] = field(default_factory=list)
+    """Other names that it takes for its `speakers`."""
 
 
 @dataclass(slots=True)

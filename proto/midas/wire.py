@@ -135,7 +135,9 @@ def description_message(description: Description) -> pb.DescribeResponse:
 
 def read_description(response: pb.DescribeResponse) -> Description:
     models = [
-        ModelInfo(each.name, labels(each.labels), list(each.speakers), each.signals, each.any_speaker)
+        ModelInfo(
+            each.name, labels(each.labels), list(each.speakers), each.signals, each.any_speaker, list(each.aliases)
+        )
         for each in response.models
     ]
     return Description(response.version, response.device, models, dict(response.limits))

@@ -4,15 +4,16 @@ import asyncio
 import inspect
 import logging
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from midas import ClosedError, Description, InvalidInputError, MidasError, SessionInfo, Turn, Words, wire
-from midas.conversation import utterances
-from midas.hypotheses import hypotheses
+from midas import ClosedError, Description, InvalidInputError, MidasError, SessionInfo, Turn, Words, checks, wire
+from midas.admission import Admission
+from midas.calls import EventWriter, Mode, opening, turn_request
+from midas.conversation import Conversation, each_checked, utterances
 from midas.session import DONE, Done, OnProvisional
 from midas.v1 import dialog_acts_pb2 as pb
 from midas_server import whole
@@ -23,20 +24,14 @@ from midas_server.model.backends import Device
 from midas_server.model.vocabulary import Floats
 from midas_server.models import Models
 from midas_server.sessions import Sessions
-from midas_server.stores import new_token
 from midas_server.stores.memory import MemoryStore
 
 log = logging.getLogger("midas")
 
-Mode = Literal["either", "create", "resume"]
 Folders = Path | str | Sequence[Path | str] | None
-#: `{"turns": [...]}`, or the bare list of turns.
-Conversation = Mapping[str, Any] | Sequence[Mapping[str, Any]]
-
-_MODES = {"either": pb.OPEN_MODE_UNSPECIFIED, "create": pb.OPEN_MODE_CREATE, "resume": pb.OPEN_MODE_RESUME}
 
 
-class AsyncTaggerSession:
+class AsyncTaggerSession(EventWriter[Done]):
     """One conversation, to be called from its event loop. Awaiting it, or entering it, waits until it is open."""
 
     def __init__(self, sessions: Sessions, opening: pb.OpenSession, on_provisional: OnProvisional | None) -> None:
@@ -44,6 +39,8 @@ class AsyncTaggerSession:
         self.last_event = 0
         """The number of the latest event, which is the `event` of the result that answers it."""
         self._sessions = sessions
+        self._admission = Admission()
+        self._admission.adopt(sessions.description, opening.model)
         self._live: LiveSession | None = None
         self._early: list[pb.Event] = []
         self._error: MidasError | None = None
@@ -52,31 +49,9 @@ class AsyncTaggerSession:
         self._callbacks: set[asyncio.Task[object]] = set()
         self._opening = asyncio.create_task(self._open(opening))
 
-    def bot(self, text: str) -> Done:
-        """The bot said this, and was heard whole. SSML tags are not words."""
-        return self._send("bot_said", text=_text(text))
-
-    def bot_speaking(self, heard_so_far: str) -> Done:
-        """The bot is speaking, and this much of its utterance has been heard."""
-        return self._send("bot_speaking", heard_so_far=_text(heard_so_far))
-
-    def bot_stopped(self, heard: str | None = None) -> Done:
-        """The bot fell silent. `heard` corrects how much was heard."""
-        return self._send("bot_stopped", heard=heard)
-
-    def interim(self, words: Words, over_bot: bool | None = None, *, speaker: str | None = None) -> Done:
-        """Replace the turn's tail."""
-        return self._send("interim", alternatives=_nbest(words), over_bot=over_bot, speaker=speaker)
-
-    def commit(
-        self, words: Words, id: str | None = None, over_bot: bool | None = None, *, speaker: str | None = None
-    ) -> Done:
-        """Add a fragment to the turn and clear the tail, or replace the fragment that has this `id`."""
-        return self._send("commit", alternatives=_nbest(words), id=id, over_bot=over_bot, speaker=speaker)
-
     def discard_turn(self) -> Done:
         """Drop the open turn's words."""
-        return self._send("discard_turn")
+        return self._send(pb.Event(discard_turn=pb.DiscardTurn()))
 
     async def end_turn(self, *, sensitive: bool = False) -> Turn:
         """Commit the tail, end the turn and return its final result. With no event since, it repeats the last one."""
@@ -84,7 +59,7 @@ class AsyncTaggerSession:
         repeat = self._last_final
         if not (final := repeat):
             self._finals.append(final := asyncio.Future())
-            self._send("end_turn", sensitive=bool(sensitive))
+            self._send(pb.Event(end_turn=pb.EndTurn(sensitive=bool(sensitive))))
             self._last_final = final
         if isinstance(outcome := await asyncio.shield(final), MidasError):
             raise outcome
@@ -142,11 +117,10 @@ class AsyncTaggerSession:
         if self._error:
             raise type(self._error)(*self._error.args)
 
-    def _send(self, kind: str, **fields: Any) -> Done:
+    def _send(self, event: pb.Event) -> Done:
         self._check_usable()
-        with _checked():
-            arguments: dict[str, Any] = {kind: fields}
-            event = pb.Event(seq=self.last_event + 1, **arguments)
+        self._admission.admit(event)
+        event.seq = self.last_event + 1
         if self._live:
             self._live.send_or_raise(event)
         else:
@@ -204,18 +178,8 @@ class AsyncTagger:
         all_scores: bool = False,
     ) -> AsyncTaggerSession:
         """A session, which takes events at once. Use it with `async with`, or `await` it, to learn how it opened."""
-        if mode not in _MODES:
-            raise InvalidInputError('mode must be "either", "create" or "resume"')
-        if id == "":
-            raise InvalidInputError("the session id is empty")
-        with _checked():
-            opening = pb.OpenSession(
-                session_id=new_token() if id is None else id,
-                mode=_MODES[mode],
-                model=model or "",
-                all_scores=bool(all_scores),
-            )
-        return AsyncTaggerSession(self._sessions, opening, on_provisional)
+        request = opening(id, mode, model, all_scores)
+        return AsyncTaggerSession(self._sessions, request, checks.callback(on_provisional))
 
     async def tag_turn(
         self,
@@ -231,39 +195,21 @@ class AsyncTagger:
         all_scores: bool = False,
     ) -> Turn:
         """One turn of a session in one call. A retry with the same `turn_id` adds nothing."""
-        with _checked():
-            request = pb.TagTurnRequest(
-                session_id=session_id,
-                alternatives=_nbest(words),
-                bot=bot,
-                turn_id=turn_id or "",
-                over_bot=over_bot,
-                sensitive=bool(sensitive),
-                speaker=speaker or "",
-                model=model or "",
-                all_scores=bool(all_scores),
-            )
+        request = turn_request(session_id, words, bot, turn_id, over_bot, sensitive, speaker, model, all_scores)
         return wire.read_turn(await self._sessions.tag_turn("", request))
 
     async def tag(
         self, conversations: Iterable[Conversation], *, model: str | None = None, all_scores: bool = False
     ) -> list[Tagged]:
         """For each conversation, a result per turn: None where the model does not tag the speaker."""
-        if isinstance(conversations, Mapping | str):
-            raise InvalidInputError('tag() takes a list of conversations, such as [{"turns": [...]}]')
-        checked = []
-        for number, conversation in enumerate(conversations, 1):
-            try:
-                checked.append(utterances(conversation))
-            except InvalidInputError as error:
-                raise InvalidInputError(f"conversation {number}: {error}") from None
-        return await self._sessions.tag("", checked, model or "", all_scores)
+        checked = list(each_checked(conversations))
+        return await self._sessions.tag("", checked, checks.name("model", model), all_scores)
 
     async def vectors(self, texts: Iterable[str], *, model: str | None = None) -> Floats:
         """A row for each utterance, read alone."""
         if isinstance(texts, str):
             raise InvalidInputError('vectors() takes a list of texts, such as ["yes"]')
-        steps = whole.vectors(self._models.named(model or ""), list(map(_text, texts)))
+        steps = whole.vectors(self._models.named(model or ""), [checks.text("a text", each) for each in texts])
         return await self._sessions.engine.run(steps)
 
     async def vectors_in_context(self, conversation: Conversation, *, model: str | None = None) -> Floats:
@@ -277,15 +223,15 @@ class AsyncTagger:
 
     async def describe(self) -> Description:
         """The models, labels, limits and device."""
-        return self._sessions.describe()
+        return deepcopy(self._sessions.description)
 
     async def get_session(self, id: str) -> SessionInfo:
         """What is kept of a session."""
-        return await self._sessions.get("", _text(id))
+        return await self._sessions.get("", checks.session_id(id))
 
     async def delete_session(self, id: str) -> bool:
         """Remove a session, and say whether there was one."""
-        return await self._sessions.delete("", _text(id))
+        return await self._sessions.delete("", checks.session_id(id))
 
     async def close(self) -> None:
         """End every session and stop the model's thread."""
@@ -309,25 +255,3 @@ class AsyncTagger:
 
 def _closed() -> ClosedError:
     return ClosedError("the tagger is closed: make a new one")
-
-
-@contextmanager
-def _checked() -> Iterator[None]:
-    """Protobuf checks the arguments, but its messages may quote them."""
-    try:
-        yield
-    except MidasError:
-        raise
-    except (TypeError, ValueError):
-        raise InvalidInputError("texts and ids must be strings of valid Unicode, and flags True or False") from None
-
-
-def _text(text: str) -> str:
-    with _checked():
-        str.encode(text)
-    return text
-
-
-def _nbest(words: Words) -> list[pb.Hypothesis]:
-    with _checked():
-        return [pb.Hypothesis(text=text, confidence=confidence) for text, confidence in hypotheses(words)]

@@ -9,7 +9,7 @@ from midas_server.conversations import role
 from midas_server.metrics import MeteredModel
 from midas_server.model.backends import Device
 from midas_server.model.cache import Cache
-from midas_server.model.context import USER, is_tagged
+from midas_server.model.context import ROLES, USER, is_tagged, known_as
 from midas_server.model.manifest import SHIPPED, STARTING_POINT, Manifest
 from midas_server.model.model import CACHE_ENTRIES, Model
 
@@ -41,16 +41,14 @@ class Models:
         return Model(STARTING_POINT, "cpu", tags=False)
 
     def describe(self) -> list[ModelInfo]:
-        return [
-            ModelInfo(
-                name,
-                model.labels,
-                [each for each in model.manifest.speakers if is_tagged(each, model.manifest)],
-                model.manifest.signals,
-                model.windowed,
-            )
-            for name, model in self._models.items()
-        ]
+        return [_info(name, model) for name, model in self._models.items()]
+
+
+def _info(name: str, model: Model) -> ModelInfo:
+    manifest = model.manifest
+    speakers = [each for each in manifest.speakers if is_tagged(each, manifest)]
+    aliases = [each for each in ROLES if each not in speakers and known_as(each, manifest.speakers) in speakers]
+    return ModelInfo(name, model.labels, speakers, manifest.signals, model.windowed, aliases)
 
 
 def tagged_speaker(model: Model, speaker: str) -> str:

@@ -78,7 +78,7 @@ class Service:
 
     async def Describe(self, _: pb.DescribeRequest, context: "Context") -> pb.DescribeResponse:
         async with self._call("Describe", "unary_calls", context):
-            return wire.description_message(self._sessions.describe())
+            return wire.description_message(self._sessions.description)
 
     @asynccontextmanager
     async def _call(self, method: str, limit: str, context: "Context") -> AsyncIterator[tuple[str, CallSpan | None]]:

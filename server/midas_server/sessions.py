@@ -5,7 +5,7 @@ import weakref
 from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 
 from midas import (
@@ -186,7 +186,8 @@ class Sessions:
                     return not held.claim.deleted if held else bool(stamp)
         raise _contended()
 
-    def describe(self) -> Description:
+    @cached_property
+    def description(self) -> Description:
         limits = asdict(self.limits) | {"history_segments": SEGMENTS, "message_bytes": MESSAGE_BYTES}
         limits["delay_ms"] = round(self.overload.delay * 1000)
         return Description(version("midas-dialog"), self._models.device, self._models.describe(), limits)

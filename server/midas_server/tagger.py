@@ -11,9 +11,11 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from midas import ClosedError, Turn
+from midas import ClosedError, Turn, checks
+from midas.calls import Mode
+from midas.conversation import Conversation
 from midas.session import OnProvisional
-from midas_server.async_tagger import AsyncTagger, AsyncTaggerSession, Conversation, Folders, Mode
+from midas_server.async_tagger import AsyncTagger, AsyncTaggerSession, Folders
 from midas_server.conversations import Tagged
 from midas_server.limits import SESSION_TTL, Limits
 from midas_server.model.backends import Device
@@ -132,6 +134,7 @@ class Tagger:
         all_scores: bool = False,
     ) -> TaggerSession:
         """Open a session. Without an id, it gets a new one."""
+        checks.callback(on_provisional)
         twin = self._call(lambda tagger: tagger.session(id, mode, None, model, all_scores))
         return TaggerSession(self, twin, on_provisional)
 

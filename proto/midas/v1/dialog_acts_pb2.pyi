@@ -1081,6 +1081,7 @@ class ModelInfo(google.protobuf.message.Message):
     SPEAKERS_FIELD_NUMBER: builtins.int
     SIGNALS_FIELD_NUMBER: builtins.int
     ANY_SPEAKER_FIELD_NUMBER: builtins.int
+    ALIASES_FIELD_NUMBER: builtins.int
     name: builtins.str
     signals: builtins.bool
     """Whether its results have Signals."""
@@ -1092,6 +1093,10 @@ class ModelInfo(google.protobuf.message.Message):
     def speakers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The speakers that it tags."""
 
+    @property
+    def aliases(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Other names that it takes for those speakers, such as "caller" for "user". Letter case never matters."""
+
     def __init__(
         self,
         *,
@@ -1100,7 +1105,8 @@ class ModelInfo(google.protobuf.message.Message):
         speakers: collections.abc.Iterable[builtins.str] | None = ...,
         signals: builtins.bool = ...,
         any_speaker: builtins.bool = ...,
+        aliases: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["any_speaker", b"any_speaker", "labels", b"labels", "name", b"name", "signals", b"signals", "speakers", b"speakers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "any_speaker", b"any_speaker", "labels", b"labels", "name", b"name", "signals", b"signals", "speakers", b"speakers"]) -> None: ...
 
 global___ModelInfo = ModelInfo

@@ -1,10 +1,11 @@
-"""The server's limits, kept on this side too: a server ends the stream that breaks one, and so would every replay."""
+"""The limits, kept on the caller's side too: an event that broke one would end the session, as would its replay."""
 
-from midas import Description, InvalidInputError, LimitError
+from midas.errors import InvalidInputError, LimitError
+from midas.results import Description
 from midas.v1 import dialog_acts_pb2 as pb
 
 
-class Limits:
+class Admission:
     """Follows the size of the open turn. Nothing is refused until `adopt` has said what the limits are."""
 
     def __init__(self) -> None:
@@ -15,7 +16,8 @@ class Limits:
     def adopt(self, description: Description, model: str) -> None:
         self.values = description.limits
         chosen = next((each for each in description.models if model in ("", each.name)), None)
-        self._speakers = [each.lower() for each in chosen.speakers] if chosen and not chosen.any_speaker else []
+        names = [*chosen.speakers, *chosen.aliases] if chosen and not chosen.any_speaker else []
+        self._speakers = [each.lower() for each in names]
 
     def new_turn(self) -> None:
         self._fragments: dict[str | int, int] = {}
@@ -30,6 +32,8 @@ class Limits:
                 self._tail = tail
             case "commit":
                 self._commit(event.commit.id, self._size(event.commit))
+            case "end_turn" | "discard_turn":
+                self.new_turn()
             case _:
                 said = event.bot_said.text or event.bot_speaking.heard_so_far or event.bot_stopped.heard
                 self._check("text_characters", len(said))

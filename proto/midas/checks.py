@@ -1,7 +1,8 @@
 """Arguments are checked before they are queued, so that a bad call raises at once and costs nothing else."""
 
-from midas import Hypothesis, InvalidInputError, Words
-from midas.hypotheses import hypotheses
+from midas.errors import InvalidInputError
+from midas.hypotheses import Hypothesis, Words, hypotheses
+from midas.session import OnProvisional
 
 
 def text(name: str, value: object) -> str:
@@ -34,6 +35,12 @@ def flag(name: str, value: object) -> bool | None:
     if value not in (None, True, False):
         raise InvalidInputError(f"{name} must be True or False")
     return None if value is None else bool(value)
+
+
+def callback(value: OnProvisional | None) -> OnProvisional | None:
+    if value is not None and not callable(value):
+        raise InvalidInputError("on_provisional must be a function that takes a Turn")
+    return value
 
 
 def nbest(words: Words) -> list[Hypothesis]:
