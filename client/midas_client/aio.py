@@ -21,6 +21,9 @@ from midas_client.connections import ADDRESS, CONNECTIONS, OPTIONS, TIMEOUT, Poo
 from midas_client.events import EventCalls, closing_after, log
 from midas_client.failures import BROKEN, Attempts
 
+#: Seconds for gRPC to report the end of a cancelled call. It logs an error if the call's loop has closed by then.
+_LAST_CALLBACKS = 0.05
+
 
 class AsyncSession(EventCalls[Done]):
     """One conversation, to be called from its event loop. Awaiting it, or entering it, waits until it is open."""
@@ -118,6 +121,10 @@ class AsyncSession(EventCalls[Done]):
                     break
         except ClosedError as error:
             self._replay.fail(error)
+        except asyncio.CancelledError:
+            if not self._replay.finished:  # the loop is ending with the session open
+                await asyncio.sleep(_LAST_CALLBACKS)
+            raise
         finally:
             self._reader = None
 

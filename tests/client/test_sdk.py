@@ -160,6 +160,21 @@ async def test_asyncio_calls_need_no_await_and_callbacks_may_be_coroutines(serve
         assert session.resumed
 
 
+def test_a_client_that_is_never_closed_leaves_no_errors_for_later_loops(server):
+    code = """
+import asyncio, sys
+from midas_client import AsyncClient
+async def main():
+    client = AsyncClient(sys.argv[1])
+    for session in [await client.session() for _ in range(8)]:
+        session.interim("so")
+for _ in range(3):
+    asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", code, server.address], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @both
 async def test_unary_calls(server, connect):
     id = new_id()
