@@ -8,7 +8,7 @@ from midas.conversation import Utterance
 from midas.speech import spoken
 from midas_server import whole
 from midas_server.engine import Engine, Priority
-from midas_server.history import SEGMENTS, wants_no_floor
+from midas_server.history import BACK_CHANNEL, SEGMENTS, rejoined, wants_no_floor
 from midas_server.model.context import BOT, ROLES, Said, known_as
 from midas_server.model.model import Job, Model
 from midas_server.model.window import Reading, finished
@@ -67,7 +67,7 @@ class Conversation:
             if speaker == BOT:
                 self._remember(BOT, spoken(turn.text))
             else:
-                context = self._context = self._context or self._model.context(self._history)
+                context = self._context = self._context or self._model.context(rejoined(self._history))
                 text = ((turn.text, 1.0),)
                 jobs.append(Job(text, context, turn.segments, speaker, turn.over_bot, self._all_scores, self._scope))
                 self._asked.append(self._next)
@@ -80,7 +80,9 @@ class Conversation:
     def accept(self, results: Iterable[Turn]) -> None:
         for index, result in zip(self._asked, results, strict=True):
             self.tagged[index] = result
-            if result.over_bot and not (result.signals and wants_no_floor(result.signals.interrupts)):
+            if result.over_bot and result.signals and wants_no_floor(result.signals.interrupts):
+                self._keep(BACK_CHANNEL)
+            elif result.over_bot:
                 self._remember(self._turns[index][0], result.text)
         self._undecided = False
 
@@ -89,11 +91,13 @@ class Conversation:
         return whole.tagged(self._model, self.turns, reading, self._all_scores)
 
     def _remember(self, speaker: str, text: str) -> None:
+        if normalise(text):
+            self._keep(Said(speaker, text))
+
+    def _keep(self, latest: Said) -> None:
         """Like a session, keep a bounded window and, however old, the bot's latest utterance."""
-        if not normalise(text):
-            return
         history, self._context = self._history, ()
-        history.append(Said(speaker, text))
+        history.append(latest)
         if len(history) > SEGMENTS:
             del history[0 if any(said.speaker == BOT for said in history[1:]) or history[0].speaker != BOT else 1]
 

@@ -1,5 +1,7 @@
 """What a session remembers of its conversation. It is immutable, so a snapshot costs nothing."""
 
+import re
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple, Self
 
@@ -14,12 +16,31 @@ _BYTES = 256 * 2**10
 SILENT_TURNS = 16
 
 STOPPED, SPEAKING, SAID = stored.BOT_STATE_UNSPECIFIED, stored.BOT_STATE_SPEAKING, stored.BOT_STATE_SAID
+#: Stands where a back-channel was.
+BACK_CHANNEL = Said("", "")
+_SENTENCE_END = re.compile(r"[.?!。？！]\W*$")
 _segments, _size = attrgetter("segments"), attrgetter("size")
 
 
 def wants_no_floor(interrupts: float) -> bool:
     """Whether speech over the bot is a back-channel."""
     return interrupts < 0.5
+
+
+def rejoined(said: list[Said]) -> list[Said]:
+    """Without back-channels. A sentence of the bot that one cut in two is whole again."""
+    if BACK_CHANNEL not in said:
+        return said
+    whole: list[Said] = []
+    for before, each in pairwise([*said[:1], *said]):
+        if before is BACK_CHANNEL and whole and each.speaker == BOT == whole[-1].speaker:
+            start = whole[-1].text.rstrip()
+            if not (_SENTENCE_END.search(start[-4:]) or each.text.lstrip()[:1].isupper()):
+                whole[-1] = Said(BOT, f"{start} {each.text}")
+                continue
+        if each is not BACK_CHANNEL:
+            whole.append(each)
+    return whole
 
 
 class Entry(NamedTuple):
@@ -29,7 +50,7 @@ class Entry(NamedTuple):
     """0 for the bot."""
     turn_id: str
     said: tuple[Said, ...]
-    """What a model may read: nothing of a back-channel."""
+    """What a model may read, or `BACK_CHANNEL`."""
     segments: int
     size: int
     encoded: bytes
@@ -42,7 +63,7 @@ class Entry(NamedTuple):
             return cls(0, "", (Said(BOT, utterance.text),), 1, len(encoded), encoded)
         result, speaker = utterance.result, utterance.speaker
         aside = result.over_bot and result.HasField("signals") and wants_no_floor(result.signals.interrupts)
-        said = () if aside else tuple([Said(speaker, segment.text) for segment in result.segments])
+        said = (BACK_CHANNEL,) if aside else tuple([Said(speaker, segment.text) for segment in result.segments])
         return cls(result.turn, utterance.turn_id, said, len(result.segments) or 1, len(encoded), encoded)
 
     @classmethod
@@ -64,7 +85,7 @@ class History(NamedTuple):
     silent_turns: tuple[tuple[str, int], ...] = ()
 
     def said(self) -> list[Said]:
-        return [said for entry in self.entries for said in entry.said]
+        return rejoined([said for entry in self.entries for said in entry.said])
 
     def bot_index(self) -> int | None:
         """Where the bot's latest utterance is."""

@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from midas import InvalidInputError
+from midas import Answer, InvalidInputError, Signals, Turn
 from midas.conversation import Utterance
 from midas_server import Tagger, conversations
 from midas_server.conversations import Conversation
 from midas_server.engine import Engine
 
-BOT_SAYS = ["Do you have a dog?", "<speak><s>Shall I book it?</s> It's cheap.</speak>", "I like trains.", "<break/>"]
+BOT_SAYS = ["Do you have a dog?", "<speak><s>Shall I book it?</s> It's cheap.</speak>", "and so", "<break/>"]
 USER_SAYS = ["yeah", "uh huh", "wait stop", "no what about you", "", "..."]
 TURNS = st.lists(
     st.builds(Utterance, st.just("bot"), st.sampled_from(BOT_SAYS))
@@ -72,10 +72,13 @@ async def test_the_engine_gives_the_same_results(model):
     ]
 
 
-def test_a_back_channel_does_not_split_the_bots_speech(model):
-    *_, aside, _, reply = tag(model, bot("Ready? I have it."), user("uh huh", True), bot("It's cheap."), user("yeah"))
-    assert aside.signals.interrupts < 0.5
-    assert_same(reply, tag(model, bot("Ready? I have it. It's cheap."), user("yeah"))[-1])
+@pytest.mark.parametrize("halves", [("Ready? I have it.", "It's cheap."), ("Would you like me to", "book the table?")])
+def test_a_back_channel_does_not_split_the_bots_speech(model, halves):
+    conversation = Conversation(model, [bot(halves[0]), user("uh huh", True), bot(halves[1]), user("yeah")])
+    conversation.jobs()
+    conversation.accept([Turn("uh huh", signals=Signals(Answer.NONE, {}, 0, 1, 0), over_bot=True)])
+    [reply], [unbroken] = conversation.jobs(), Conversation(model, [bot(" ".join(halves)), user("yeah")]).jobs()
+    assert reply.context == unbroken.context
 
 
 def test_an_interruption_does(model):

@@ -73,6 +73,10 @@ WHOLE = "I found one. Shall I book it?"
         ([ASKING[0], interim("mm"), *ASKING[1:], interim("yes")], ("yes", False, WHOLE)),
         ([ASKING[0], interim("mm"), *ASKING[1:], interim("mm yes"), commit("Mm, yes.")], ("yes.", False, WHOLE)),
         ([ASKING[0], commit("mm", "1"), *ASKING[1:], commit("yes"), commit("Mm.", "1")], ("yes", False, WHOLE)),
+        # A sentence that a back-channel cut in two is joined, and two sentences are not.
+        ([bot("Shall I"), commit("mm", over_bot=True), end(), bot("go?"), commit("a")], ("a", False, "Shall I go?")),
+        ([bot("Done."), commit("mm", over_bot=True), end(), bot("go?"), commit("a")], ("a", False, "Done.|go?")),
+        ([bot("Shall I"), commit("no", over_bot=True), end(), bot("go?"), commit("a")], ("a", False, "Shall I|no|go?")),
         # Not new words, one utterance across the bot's end, and words that want the floor.
         ([ASKING[0], interim("okay"), *ASKING[1:], commit("okay")], ("okay", True, "I found one.")),
         ([ASKING[1], interim("okay"), stopped(), commit("okay but not today")], ("okay but not today", True, WHOLE)),
