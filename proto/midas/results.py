@@ -99,10 +99,13 @@ class Turn:
 
     def to_json(self) -> dict[str, Any]:
         """The keys that `midas tag` adds to a turn, with scores to four places."""
-        tagged: dict[str, Any] = {"segments": [_segment_json(each) for each in self.segments], "acts": self.acts}
+        tagged: dict[str, Any] = {
+            "segments": list(map(_segment_json, self.segments)),
+            "acts": list(map(str, self.acts)),
+        }
         if signals := self.signals:
             tagged["signals"] = {
-                "answer": signals.answer,
+                "answer": str(signals.answer),
                 "answer_scores": _rounded(signals.answer_scores),
                 **_rounded({"interrupts": signals.interrupts, "finished": signals.finished, "ending": signals.ending}),
             }
@@ -110,7 +113,7 @@ class Turn:
 
 
 def _segment_json(segment: Segment) -> dict[str, Any]:
-    acts = [{"act": scored.act, "score": round(scored.score, 4)} for scored in segment.acts]
+    acts = [{"act": str(scored.act), "score": round(scored.score, 4)} for scored in segment.acts]
     scores = {} if segment.scores is None else {"scores": _rounded(segment.scores)}
     return {"text": segment.text, "start": segment.start, "end": segment.end, "acts": acts, **scores}
 

@@ -74,6 +74,11 @@ def test_a_final_that_equals_the_last_interim_needs_no_model_work(tagger, tagged
     assert tagged_texts == ["what", "what time is it"]
 
 
+def test_to_json_holds_only_plain_values(tagger):
+    tagged = tagger.tag_turn("plain", "yeah", "Ready?", all_scores=True).to_json()
+    assert repr(tagged) == repr(json.loads(json.dumps(tagged)))
+
+
 def test_odd_input(tagger):
     with tagger.session() as session:
         assert session.user("  ").segments == []
