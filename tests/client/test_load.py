@@ -2,6 +2,8 @@ import json
 import math
 import random
 import signal
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -126,3 +128,15 @@ def test_interims_grow_and_are_revised(right_last):
 def test_built_in_conversations_vary():
     said = [turn.text for each in builtin_conversations(500) for turn in each if turn.speaker == "user"]
     assert len(set(said)) > len(said) / 3
+
+
+def test_a_generator_that_dies_at_start_is_an_error_however_large_its_scripts(server, tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text(
+        "from midas.conversation import Utterance\n"
+        "from midas_client.load import Load, measure\n"
+        "assert __name__ == '__main__'\n"
+        f"measure(Load({server.address!r}), [[Utterance('user', f'turn {{n}}')] for n in range(50_000)])\n"
+    )
+    run = subprocess.run([sys.executable, program], capture_output=True, text=True, timeout=60)
+    assert "a generator process ended before its run did" in run.stderr

@@ -28,15 +28,15 @@ _OPENING_AT_ONCE = 50
 _REFUSED_PAUSE = 0.1
 
 
-def generate(load: Load, scripts: list[list[Exchange]], parent: Connection) -> None:
-    """Sends True once its calls are open, waits for a reply, sends tallies, and sends None at the end."""
+def generate(load: Load, parent: Connection) -> None:
+    """Takes its scripts, sends True once its calls are open, waits for a reply, sends tallies, and then None."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its processes
     if sys.platform == "win32":
         run = asyncio.run
     else:
         from uvloop import run
     with suppress(ConnectionError, EOFError):
-        run(_Generator(load, scripts, parent).run())
+        run(_Generator(load, parent.recv(), parent).run())
 
 
 class _Generator:

@@ -128,13 +128,16 @@ def _tallies(load: Load, scripts: list[list[Exchange]]) -> Iterable[Tally]:
         for index in range(count):
             share = replace(load, calls=len(range(index, load.calls, count)), seed=load.seed * count + index)
             ours, theirs = context.Pipe()
-            process = context.Process(target=generate, args=(share, scripts[index::count] or scripts, theirs))
+            process = context.Process(target=generate, args=(share, theirs))
             process.start()
             theirs.close()
             for step in (ours.close, process.join, process.kill):
                 cleanup.callback(step)
             pipes.append(ours)
         try:
+            # Not as an argument: `start` would wait for ever on a process that died before it read them all.
+            for index, pipe in enumerate(pipes):
+                pipe.send(scripts[index::count] or scripts)
             for pipe in pipes:
                 pipe.recv()
             for pipe in pipes:
