@@ -90,4 +90,4 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
     monkeypatch.delitem(sys.modules, "midas_training.rebuild", raising=False)
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert "midas-dialog[train]" in train("rebuild", tmp_path, "--out", tmp_path / "model").output
+    assert "'.[train]'" in train("rebuild", tmp_path, "--out", tmp_path / "model").output

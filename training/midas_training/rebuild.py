@@ -38,6 +38,9 @@ class Recipe(BaseModel, frozen=True):
     epochs: float = 8
     batch: int = 2048
     rate: float = 1e-3
+    replay: int = 400_000
+    """Pool turns beside the labelled ones in the last stage, which trains the context layers alone."""
+    last_epochs: float = 2
     segmenter: Shape = Shape(layers=4, width=192, heads=3, feedforward=512, positions=384)
     segmenter_text: float = 1
     segmenter_teacher_epochs: float = 0.4
@@ -133,7 +136,7 @@ class Rebuild:
             sources=["MIDAS human-labelled rows", "model-written and model-labelled rows", "circa", *corpora.SHIPPABLE],
         )
 
-    def classifier(self, name: str = "classifier") -> Classifier:
+    def classifier(self) -> Classifier:
         recipe = self.recipe
         encoder = starting_point.pretrained(recipe.base, self.tokenizer, recipe.encoder)
         network = Classifier(self.manifest(encoder.tokens.num_embeddings))
@@ -147,10 +150,29 @@ class Rebuild:
                 network, turns, wanted, epochs=recipe.epochs, size=recipe.batch, rate=recipe.rate, meanings=meanings
             )
 
-        self._trained(name, network, train)
+        self._trained("classifier", network, train)
         return network
 
-    def boundaries(self, name: str = "segmenter") -> segmenter.Boundaries:
+    def sharpened(self) -> Classifier:
+        """The classifier after a last stage on the signals' own labels, which teachers blur where rows are few."""
+        recipe, network = self.recipe, self.classifier()
+
+        def train() -> None:
+            rng = random.Random(0)
+            labelled = [row._replace(labels=()) for row in teacher.lessons(self.sources, rng) if row.signals]
+            labelled = [row for row in labelled if "ending" in row.signals and "finished" in row.signals] * 3 + labelled
+            chosen = np.array(rng.sample(range(len(self.pool)), min(recipe.replay, len(self.pool))))
+            soft = self.soft_targets()[trainer.Ragged(range(len(row.segments)) for row in self.pool).places(chosen)]
+            turns = self._turns(labelled + [self.pool[index] for index in chosen])
+            student.fix_encoder(network.encoder, turns)
+            wanted = np.concatenate([targets.known(labelled), soft])
+            student.teach(network, turns, wanted, epochs=recipe.last_epochs, size=512, rate=3e-4)
+
+        if recipe.teachers:
+            self._trained("sharpened", network, train)
+        return network
+
+    def boundaries(self) -> segmenter.Boundaries:
         recipe = self.recipe
         network = segmenter.Boundaries(starting_point.pretrained(recipe.base, self.tokenizer, recipe.segmenter))
 
@@ -160,15 +182,16 @@ class Rebuild:
                 network, inputs, wanted, epochs=recipe.segmenter_epochs, size=recipe.batch, rate=recipe.rate
             )
 
-        self._trained(name, network, train)
+        self._trained("segmenter", network, train)
         return network
 
     def write(self, folder: Path) -> None:
         from midas_training.export import write_classifier
         from midas_training.export_segmenter import write_segmenter
 
-        network, boundaries = self.classifier(), self.boundaries()
-        typical = self._turns([row for row in self.sources.development if pool.fits(row)])
+        network, boundaries = self.sharpened(), self.boundaries()
+        rows = [row for row in self.sources.development if pool.fits(row)]
+        student.calibrate(network, typical := self._turns(rows), targets.known(rows))
         manifest = self.manifest(network.encoder.tokens.num_embeddings)
         write_classifier(network, manifest, folder, lambda floats: student.predict(floats, typical))
         write_segmenter(boundaries.encoder, boundaries.head, folder / SEGMENTER)
@@ -188,7 +211,4 @@ def _meanings(base: str, texts: list[str]) -> Tensor:
         states: Tensor = model(trainer.moved(tokens.padded(rows), model), used[:, None, None]).last_hidden_state
         return (states * used[..., None]).sum(1)
 
-    places, found = trainer.predict(
-        model, vectors, np.arange(len(texts)), tokens.lengths, trainer.Ragged([[0]] * len(texts))
-    )
-    return trainer.moved(found, model).half()[trainer.moved(np.argsort(places), model)]
+    return trainer.vectors(model, vectors, tokens).half()

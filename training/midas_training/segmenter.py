@@ -104,7 +104,8 @@ def soften(found: Sequence[Window], base: str, epochs: float) -> Floats:
         inputs.marks,
     )
     soft = soft[np.argsort(places), 0]
-    return np.where(np.isnan(hard), soft, 0.7 * soft + 0.3 * hard)
+    blended: Floats = np.where(np.isnan(hard), soft, 0.7 * soft + 0.3 * hard)
+    return blended
 
 
 def for_student(found: Sequence[Window], vocabulary: Vocabulary) -> Marked:

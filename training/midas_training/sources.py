@@ -18,7 +18,8 @@ _CIRCA_ANSWERS = {
     "In the middle, neither yes nor no": Answer.UNSURE,
 }
 _TAKES_THE_FLOOR = {*Category.INITIATIVE.acts, *Category.ANSWER.acts, Act.COMPLAINT, Act.STATEMENT_NON_OPINION}
-_ANSWERS_NOTHING = {*Category.QUESTION.acts, Act.BACK_CHANNELING, Act.OPENING, Act.INVALID_COMMAND}
+# Not questions: a row that runs "sure" into one has only the question's label.
+_ANSWERS_NOTHING = {Act.BACK_CHANNELING, Act.OPENING, Act.INVALID_COMMAND}
 
 
 class Sources(NamedTuple):

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -26,6 +27,8 @@ class Turns:
         )
         self.segments = Ragged(range(len(example.segments)) for example in examples)
         self.texts = list(index)
+        self.vectors: Tensor | None = None
+        """Of `texts`, once `fix_encoder` has run."""
         word = cache(lambda chunk: vocabulary.text(normalise(chunk)))
         self.tokens = Ragged(
             [piece for chunk in text.split() for piece in word(chunk)][:longest] or vocabulary.text("")
@@ -41,11 +44,17 @@ def encode(encoder: Encoder, tokens: Ragged, texts: Ids) -> Tensor:
     return vectors[moved(np.argsort(order), encoder)]
 
 
+def fix_encoder(encoder: Encoder, turns: Turns) -> None:
+    """Encode each text once, so that training on `turns` changes only the context layers, many times faster."""
+    tokens = turns.tokens
+    turns.vectors = trainer.vectors(encoder, lambda texts: encoder(moved(tokens.padded(texts), encoder)), tokens)
+
+
 def forward(network: Classifier, turns: Turns, rows: Ids) -> tuple[Tensor, Ids, Tensor]:
     """Logits for each segment of the rows; and the texts that were encoded, with their vectors."""
     contexts, used = turns.contexts.padded(rows), turns.contexts.used(rows)
     texts, inverse = np.unique(contexts, return_inverse=True)
-    vectors = encode(network.encoder, turns.tokens, texts)
+    vectors = encode(network.encoder, turns.tokens, texts) if turns.vectors is None else turns.vectors[texts]
     speakers = np.ones_like(contexts)
     speakers[:, 0] = 0
     inputs = functional.embedding(moved(inverse.reshape(contexts.shape), network), vectors)
@@ -60,6 +69,19 @@ def predict(network: Classifier, turns: Turns) -> Floats:
         network, lambda part: targets.probabilities(forward(network, turns, part)[0]), rows, lengths, turns.segments
     )
     return chances[np.argsort(places)]
+
+
+@torch.no_grad()
+def calibrate(network: Classifier, turns: Turns, wanted: Floats) -> None:
+    """Platt scaling of the act scores, fitted on rows that training never saw and folded into the head."""
+    scores, true = predict(network, turns)[:, targets.ACTS].clip(max=1 - 1e-6), wanted[:, targets.ACTS]
+    # Near-zero scores would outnumber the ones that users set thresholds on.
+    used = ~np.isnan(true) & (scores > 0.02)
+    if len(np.unique(true[used])) == 2:
+        fitted = LogisticRegression().fit(np.log(scores[used] / (1 - scores[used]))[:, None], true[used])
+        head, scale, shift = network.scorer.head, fitted.coef_.item(), fitted.intercept_.item()
+        head.weight[targets.ACTS] *= scale
+        head.bias[targets.ACTS] = head.bias[targets.ACTS] * scale + shift
 
 
 def teach(

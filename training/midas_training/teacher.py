@@ -1,6 +1,7 @@
 """Teachers: large cross-encoders that learn from the labelled rows and then label the pool."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
@@ -82,10 +83,12 @@ def lessons(sources: Sources, rng: random.Random) -> list[Example]:
     def sample() -> list[Example]:
         return rng.choices(ended, k=count) + rng.choices(spoken, k=count)
 
+    # "yes", cut from "yes please", is a finished turn all the same.
+    whole = {text for text, times in Counter(row.segments[-1] for row in calls).items() if times > 2}
     cut = (cut_off(row, rng) for row in sample() + rng.choices(calls, k=count // 2))
     unprompted = (row._replace(prompt="") for row in rng.sample(labelled, count // 3))
     again = [row for row in labelled if row.source == "human"]
-    return [*labelled, *again, *unprompted, *sample(), *filter(None, cut)]
+    return [*labelled, *again, *unprompted, *sample(), *(row for row in cut if row and row.segments[-1] not in whole)]
 
 
 def label_pool(sources: Sources, pool: list[Example], base: str, teachers: int, epochs: float) -> Floats:

@@ -130,3 +130,10 @@ def predict(
     with autocast(module):
         outputs = torch.cat([outputs_of(part).float() for part in parts])
     return np.concatenate([owners.places(part) for part in parts]), outputs.cpu().numpy()
+
+
+def vectors(module: nn.Module, vectors_of: Callable[[Ids], Tensor], tokens: Ragged) -> Tensor:
+    """One vector for each text, on the module's device."""
+    count = len(tokens.lengths)
+    places, found = predict(module, vectors_of, np.arange(count), tokens.lengths, Ragged([[0]] * count))
+    return moved(found, module)[moved(np.argsort(places), module)]

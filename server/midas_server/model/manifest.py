@@ -54,7 +54,7 @@ class WindowContext(BaseModel, frozen=True):
 class Thresholds(BaseModel, frozen=True):
     second_act: float = 0.5
     """A second act needs this share of the first one's score. A half maximises a row's expected F1."""
-    yes: float = 0.7
+    yes: float = 0.8
     """The score under which a leading `yes` is reported as `unsure`."""
     margin: float = 0.1
     """The lead under which any `yes` or `no` is reported as `unsure`."""

@@ -22,6 +22,9 @@ class Vocabulary:
     def __init__(self, path: Path) -> None:
         self._tokenizer = Tokenizer.from_file(str(path))
         self._whole: dict[str, int] = self._tokenizer.get_vocab()
+        # Recognisers draw out a hesitation to any length: "uhh" and "ummm" are "uh" and "um".
+        for sound in self._whole.keys() & {"uh", "um"}:
+            self._whole |= {sound + sound[-1] * more: self._whole[sound] for more in range(1, 6)}
 
     def word(self, normal: str) -> list[int]:
         if (known := self._whole.get(normal)) is not None:

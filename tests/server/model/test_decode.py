@@ -49,7 +49,7 @@ def test_any_scores_give_one_or_two_compatible_acts_in_priority_order(scores):
         ([(logits(no=0.52, yes=0.48), 1)], "unsure"),
         ([(logits(yes=1), 0.8), (logits(no=1), 0.2)], "unsure"),
         ([(logits(yes=1), 0.98), (logits(no=1), 0.02)], "yes"),
-        ([(logits(yes=1), 0.8), (logits(none=1), 0.2)], "yes"),
+        ([(logits(yes=1), 0.85), (logits(none=1), 0.15)], "yes"),
     ],
 )
 def test_doubt_is_never_a_yes(alternatives, answer):

@@ -26,7 +26,7 @@ class _TrainingCommands(Commands):
         except ModuleNotFoundError as error:
             if (library := (error.name or "").partition(".")[0]) not in _EXTRA:
                 raise
-            raise click.ClickException(f"this needs {library}: pip install 'midas-dialog[train]'") from None
+            raise click.ClickException(f"this needs {library}: in a checkout, pip install '.[train]'") from None
 
 
 @click.group("midas-train", cls=_TrainingCommands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -20,6 +20,8 @@ Lessons = Sequence[tuple[Words, bool]]
 _SAMPLE = 3000
 # MRDA's basic tags.
 _BACK_CHANNEL, _DISRUPTED, _FLOOR = "B", "D", "F"
+# Its full tags for back-channels, acknowledgements ("okay"), agreement ("yeah") and assessments ("wow").
+_FEEDBACK = {"b", "bh", "bk", "aa", "ba"}
 
 
 def read(data: Path, split: str) -> list[Example]:
@@ -31,6 +33,7 @@ def read(data: Path, split: str) -> list[Example]:
             units = list(run)
             tags = [unit[2] for unit in units]
             known = {"interrupts": {*tags} != {_BACK_CHANNEL}, "finished": tags[-1] not in (_DISRUPTED, _FLOOR)}
+            known["says_more"] = not _FEEDBACK.issuperset(unit[4] for unit in units)
             if segments := tuple(filter(None, (bare(unit[1]) for unit in units))):
                 turns.append(Example("mrda", before, segments, signals=known))
             before = prompt_of("\n".join(unit[1] for unit in units[-6:]))
@@ -40,7 +43,11 @@ def read(data: Path, split: str) -> list[Example]:
 def score(model: Model, test: Sequence[Example], train: Sequence[Example]) -> dict[str, Figures]:
     """Error rates on a fixed sample of `test`. Each rule is the one of its kind that errs least on `train`."""
     figures = {}
-    for name, cases_of, keywords in (("finished", _ends, last_word_rule), ("interrupts", _floor, back_channel_rule)):
+    for name, cases_of, keywords in (
+        ("finished", _ends, last_word_rule),
+        ("interrupts", _floor, back_channel_rule),
+        ("interrupts_against_all_feedback", _more_than_feedback, back_channel_rule),
+    ):
         asked = cases_of(test)
         asked = random.Random(0).sample(asked, min(len(asked), _SAMPLE))
         lessons = [(_words(case.turn), bool(case.expected)) for case in cases_of(train)]
@@ -62,6 +69,10 @@ def _words(turn: Example) -> Words:
 
 def _floor(turns: Sequence[Example]) -> list[Case]:
     return signals.cases(turns, "interrupts")
+
+
+def _more_than_feedback(turns: Sequence[Example]) -> list[Case]:
+    return _floor([turn._replace(signals={"interrupts": turn.signals["says_more"]}) for turn in turns])
 
 
 def _ends(turns: Sequence[Example]) -> list[Case]:
