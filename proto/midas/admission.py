@@ -11,6 +11,7 @@ class Admission:
     def __init__(self) -> None:
         self.values: dict[str, int] = {}
         self._speakers: list[str] = []
+        self._context_speakers: list[str] = []
         self.new_turn()
 
     def adopt(self, description: Description, model: str) -> None:
@@ -18,6 +19,7 @@ class Admission:
         chosen = next((each for each in description.models if model in ("", each.name)), None)
         names = [*chosen.speakers, *chosen.aliases] if chosen and not chosen.any_speaker else []
         self._speakers = [each.lower() for each in names]
+        self._context_speakers = chosen.context_speakers if chosen else []
 
     def new_turn(self) -> None:
         self._fragments: dict[str | int, int] = {}
@@ -52,6 +54,8 @@ class Admission:
         """The longest alternative, with the space that joins it to the next fragment."""
         if words.speaker and self._speakers and words.speaker.strip().lower() not in self._speakers:
             raise InvalidInputError(f"the model does not tag this speaker, only: {', '.join(self._speakers)}")
+        if (words.speaker or "user").strip().lower() in self._context_speakers:
+            raise InvalidInputError("this speaker's words are context for the model, not a turn: send them with bot()")
         self._check("id_characters", len(words.speaker))
         texts = [each.text for each in words.alternatives]
         self._check("alternatives", len(texts))

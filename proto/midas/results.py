@@ -154,6 +154,8 @@ class ModelInfo:
     """Whether it also tags speakers whom it has no name for, as a model with its own tag set does."""
     aliases: list[str] = field(default_factory=list)
     """Other names that it takes for its `speakers`."""
+    context_speakers: list[str] = field(default_factory=list)
+    """The names whose words it takes only as context, and refuses as a turn."""
 
 
 @dataclass(slots=True)

@@ -136,7 +136,13 @@ def description_message(description: Description) -> pb.DescribeResponse:
 def read_description(response: pb.DescribeResponse) -> Description:
     models = [
         ModelInfo(
-            each.name, labels(each.labels), list(each.speakers), each.signals, each.any_speaker, list(each.aliases)
+            each.name,
+            labels(each.labels),
+            list(each.speakers),
+            each.signals,
+            each.any_speaker,
+            list(each.aliases),
+            list(each.context_speakers),
         )
         for each in response.models
     ]

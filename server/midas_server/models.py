@@ -9,7 +9,7 @@ from midas_server.conversations import role
 from midas_server.metrics import MeteredModel
 from midas_server.model.backends import Device
 from midas_server.model.cache import Cache
-from midas_server.model.context import ROLES, USER, is_tagged, known_as
+from midas_server.model.context import BOT, ROLES, USER, is_tagged, known_as
 from midas_server.model.manifest import SHIPPED, STARTING_POINT, Manifest
 from midas_server.model.model import CACHE_ENTRIES, Model
 
@@ -48,7 +48,9 @@ def _info(name: str, model: Model) -> ModelInfo:
     manifest = model.manifest
     speakers = [each for each in manifest.speakers if is_tagged(each, manifest)]
     aliases = [each for each in ROLES if each not in speakers and known_as(each, manifest.speakers) in speakers]
-    return ModelInfo(name, model.labels, speakers, manifest.signals, model.windowed, aliases)
+    names = dict.fromkeys([*manifest.speakers, BOT, USER, *ROLES])
+    context = [each for each in names if not is_tagged(known_as(each, manifest.speakers), manifest)]
+    return ModelInfo(name, model.labels, speakers, manifest.signals, model.windowed, aliases, context)
 
 
 def tagged_speaker(model: Model, speaker: str) -> str:

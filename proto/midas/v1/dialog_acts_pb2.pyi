@@ -1082,6 +1082,7 @@ class ModelInfo(google.protobuf.message.Message):
     SIGNALS_FIELD_NUMBER: builtins.int
     ANY_SPEAKER_FIELD_NUMBER: builtins.int
     ALIASES_FIELD_NUMBER: builtins.int
+    CONTEXT_SPEAKERS_FIELD_NUMBER: builtins.int
     name: builtins.str
     signals: builtins.bool
     """Whether its results have Signals."""
@@ -1097,6 +1098,10 @@ class ModelInfo(google.protobuf.message.Message):
     def aliases(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Other names that it takes for those speakers, such as "caller" for "user". Letter case never matters."""
 
+    @property
+    def context_speakers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names whose words it takes only as context, and refuses as a turn."""
+
     def __init__(
         self,
         *,
@@ -1106,7 +1111,8 @@ class ModelInfo(google.protobuf.message.Message):
         signals: builtins.bool = ...,
         any_speaker: builtins.bool = ...,
         aliases: collections.abc.Iterable[builtins.str] | None = ...,
+        context_speakers: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "any_speaker", b"any_speaker", "labels", b"labels", "name", b"name", "signals", b"signals", "speakers", b"speakers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "any_speaker", b"any_speaker", "context_speakers", b"context_speakers", "labels", b"labels", "name", b"name", "signals", b"signals", "speakers", b"speakers"]) -> None: ...
 
 global___ModelInfo = ModelInfo

@@ -115,6 +115,17 @@ def test_a_server_holds_it_beside_the_midas_model(work, start_server):
         assert [turn.acts for turn in client.tag([talk(3, 2)])[0]] == labels(3, 2)
 
 
+def test_a_refused_speaker_does_not_end_the_session(work, tagger, start_server):
+    with Client(start_server("--model", work / "calls").address) as client:
+        assert client.describe().models[0].context_speakers == ["narrator"]
+        for service in (client, tagger):
+            with service.session() as session:
+                session.bot("Shall I book the table?")
+                with pytest.raises(InvalidInputError, match="context"):
+                    session.user("a pause", speaker=" Narrator")
+                assert session.user("okay").acts == ["[b]accept"]
+
+
 def test_midas_tag_reads_a_file(work, tmp_path):
     (path := tmp_path / "in.jsonl").write_text(json.dumps({"turns": talk(4, 2, 0)}))
     turns = json.loads(run(midas, "tag", "--input", path, "--model", work / "calls").stdout)["turns"]
