@@ -9,7 +9,8 @@ from midas import Turn
 from midas.conversation import Utterance
 from midas_server.model import decode, window
 from midas_server.model.context import USER, Said, heard, is_tagged, known_as
-from midas_server.model.model import Model, given_pieces
+from midas_server.model.job import given_pieces
+from midas_server.model.model import Model
 from midas_server.model.vocabulary import Floats
 from midas_server.model.window import Layout, Reading, Steps
 
