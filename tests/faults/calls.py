@@ -24,24 +24,24 @@ class Call:
     results: list[Turn] = field(default_factory=list)
     models: list[set[str]] = field(default_factory=list)
     """For each result, the models that may have given it."""
+    times: list[tuple[float, float]] = field(default_factory=list)
+    """For each result, when it was asked for and when it came."""
     error: MidasError | None = None
     stray_finals: int = 0
     reconnects: int = 0
-    longest_wait: float = 0
-    unguarded: tuple[float, float] = (0, 0)
-    """From when no client could repair the session, until its last write."""
+    closing: tuple[float, float] = (0, 0)
+    """When a stream's close began and ended. No client is left to repair the write that it makes."""
 
 
 async def play(client, call, pause, serving, **options):
     """`pause()` is awaited between events. `serving()` names the models that may answer."""
-    since = time.monotonic()
 
     async def turn(ask, *arguments, **settings):
         models, asked = set(serving()), time.monotonic()
         call.sent += 1
         call.results.append(await ask(*arguments, **settings))
         call.models.append(models | set(serving()))
-        call.longest_wait = max(call.longest_wait, time.monotonic() - asked)
+        call.times.append((asked, time.monotonic()))
 
     try:
         if call.unary:
@@ -59,10 +59,10 @@ async def play(client, call, pause, serving, **options):
                     await pause()
                     await turn(session.user, rest)
                 since = time.monotonic()
+            call.closing = (since, time.monotonic())
             call.stray_finals, call.reconnects = session.counts.stray_finals, session.counts.reconnects
     except MidasError as error:
         call.error = error
-    call.unguarded = (since, time.monotonic())
 
 
 async def undisturbed(client, scripts, model):

@@ -6,12 +6,20 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import NamedTuple
 
 from midas_server.history import SEGMENTS
 
 #: How far the company of other texts in an int8 batch may move a score.
 TIE = 0.05
 MUST_BE_ZERO = ("turns_lost", "turns_doubled", "acts_differ", "histories_wrong")
+
+
+class _Said(NamedTuple):
+    text: str
+    number: int | None
+    at: int
+    segments: int
 
 
 class Ledger:
@@ -32,9 +40,8 @@ class Ledger:
         yield
         span[1] = time.monotonic()
 
-    def exposed(self, call):
-        """Whether Redis may have lost some of this session when no client was there to repair it."""
-        since, until = call.unguarded
+    def _exposed(self, since, until):
+        """Whether Redis may have lost a write that was made between these times."""
         return any(since <= end and start <= until for start, end in self._losses)
 
     def check_results(self, call):
@@ -43,13 +50,16 @@ class Ledger:
         counts["turns_lost"] += call.sent - len(call.results)
         counts["turns_doubled"] += call.stray_finals
         counts["reconnects"] += call.reconnects
-        self.longest_wait = max(self.longest_wait, call.longest_wait)
+        self.longest_wait = max([self.longest_wait, *(came - asked for asked, came in call.times)])
         if call.error:
             self.errors[f"{type(call.error).__name__}: {call.error}"] += 1
-        # Unary calls hold no checkpoint, so a turn that Redis has dropped leaves its number to the next.
-        may_restart, last = call.unary and self.exposed(call), 0
+        last = highest = 0
         for at, (result, models) in enumerate(zip(call.results, call.models, strict=True)):
-            due, last, words = at + 1 if may_restart else last + 1, result.number, call.script[at][1]
+            # Unary calls hold no checkpoint, so a turn that Redis has dropped leaves its number to the next.
+            # While there are two masters, the numbers can also go back to the other's count.
+            may_restart = at and call.unary and self._exposed(*call.times[at - 1])
+            due, words = (highest if may_restart else last) + 1, call.script[at][1]
+            last, highest = result.number, max(highest, result.number)
             if result.number > due or len(result.text) > len(words):
                 self._count("turns_doubled", call)
             elif result.text != words or (result.number < due and not may_restart):
@@ -61,33 +71,45 @@ class Ledger:
 
     def check_history(self, call, history):
         """Whether the stored history is the call's last window: its words, numbers and acts, in order."""
-        said, room = [], SEGMENTS
-        for (bot, _), result in zip(call.script, call.results, strict=True):
-            said += [(bot, None, [None]), (result.text, result.number, _acts(result))]
-        window = [entry for entry in reversed(said) if (room := room - len(entry[2])) >= 0][::-1]
-        stored = [
-            (each.text, each.result.number, _acts(each.result)) if each.result else (each.text, None, [None])
-            for each in history
-        ]
+        said = []
+        for at, ((bot, _), result) in enumerate(zip(call.script, call.results, strict=True)):
+            said += [_Said(bot, None, at, 1), _Said(result.text, result.number, at, len(result.segments))]
         self.counts["histories_checked"] += 1
-        if [entry[:2] for entry in stored] == [entry[:2] for entry in window] and self._stored_acts_hold(call, history):
+        if self._holds(call, history, _window(said)):
             return True
-        self._count("rolled_back_unguarded" if self.exposed(call) else "histories_wrong", call)
+        rolled_back = any(self._holds(call, history, each) for each in self._after_loss(call, history, said))
+        self._count("rolled_back_unguarded" if rolled_back else "histories_wrong", call)
         return False
+
+    def _after_loss(self, call, history, said):
+        """The windows that lost writes could leave. A loss never adds, changes or reorders a turn."""
+        if not call.unary:
+            if self._exposed(*call.closing):
+                yield from (_window(said[:count]) for count in range(len(said)))
+            return
+        # Each turn is stored before its reply, so only one that met a loss may be missing.
+        kept, unmatched = [], [_key(each) for each in history if each.result]
+        for bot, user in reversed(list(zip(said[::2], said[1::2], strict=True))):
+            if unmatched[-1:] == [user[:2]]:
+                unmatched.pop()
+            elif self._exposed(*call.times[user.at]):
+                continue
+            kept[:0] = bot, user
+        yield _window(kept)
+
+    def _holds(self, call, history, window):
+        """A turn that was answered but not yet stored is tagged again, perhaps by the next model."""
+        return [_key(each) for each in history] == [each[:2] for each in window] and all(
+            self._agrees(stored.result, call.script, said.at, set().union(*call.models[said.at :]))
+            for stored, said in zip(history, window, strict=True)
+            if stored.result
+        )
 
     def _count(self, name, call):
         self.counts[name] += 1
         if name in MUST_BE_ZERO:
             numbers = [each.number for each in call.results]
             print(f"{name}: {'unary' if call.unary else 'streamed'} call {call.id}, turns {numbers}", file=sys.stderr)
-
-    def _stored_acts_hold(self, call, history):
-        """A turn that was answered but not yet stored is tagged again, perhaps by the next model."""
-        results = [each.result for each in history if each.result]
-        return all(
-            self._agrees(result, call.script, at, set().union(*call.models[at:]))
-            for at, result in enumerate(results, len(call.script) - len(results))
-        )
 
     def _agrees(self, result, script, at, models):
         """Whether the acts are those of the undisturbed run, near-ties aside."""
@@ -120,3 +142,12 @@ class Ledger:
 
 def _acts(turn):
     return [(each.text, sorted(scored.act for scored in each.acts)) for each in turn.segments]
+
+
+def _key(stored):
+    return stored.text, stored.result.number if stored.result else None
+
+
+def _window(said):
+    room = SEGMENTS
+    return [each for each in reversed(said) if (room := room - each.segments) >= 0][::-1]

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import math
 import random
 import uuid
 from dataclasses import replace
@@ -67,13 +68,39 @@ def test_harm_is_counted(played, failure, harm):
     assert failure in verdict(ledger, call, history)
 
 
-def test_a_lossy_failover_excuses_only_a_session_that_closed_during_it(played):
-    ledger, call, _ = played
-    with ledger.lossy():
-        during = replace(call, unguarded=(0, float("inf")))
-    assert verdict(ledger, during, []) == set()
+DURING, OUTSIDE = (0, math.inf), (-2, -1)
+
+
+@pytest.fixture
+def after_loss(played):
+    with played[0].lossy():
+        return played
+
+
+@pytest.mark.parametrize("kept", range(6))
+def test_a_loss_excuses_an_earlier_state_only_of_a_session_that_closed_during_it(after_loss, kept):
+    ledger, call, history = after_loss
+    assert verdict(ledger, replace(call, closing=DURING), history[:kept]) == set()
     assert ledger.counts["rolled_back_unguarded"] == 1
-    assert verdict(ledger, replace(call, unguarded=(float("inf"),) * 2), []) == {"histories_wrong"}
+    assert verdict(ledger, replace(call, closing=OUTSIDE), history[:kept]) == {"histories_wrong"}
+
+
+@pytest.mark.parametrize("name", ["the start not stored", "stored twice", "another act stored"])
+def test_a_loss_excuses_no_other_harm(after_loss, name):
+    ledger, call, history = after_loss
+    HARMS[name][1](call, history)
+    assert verdict(ledger, replace(call, closing=DURING), history) == {"histories_wrong"}
+
+
+@pytest.mark.parametrize(
+    ("times", "failures"),
+    [([OUTSIDE, DURING, OUTSIDE], set()), ([DURING, OUTSIDE, OUTSIDE], {"turns_lost", "histories_wrong"})],
+)
+def test_a_loss_excuses_only_the_unary_turn_that_met_it(after_loss, times, failures):
+    ledger, call, history = after_loss
+    del history[2:4]
+    call.results[2].number = history[-1].result.number = 2
+    assert verdict(ledger, replace(call, unary=True, times=times), history) == failures
 
 
 def test_the_soak_tells_a_leak_from_a_cache_that_fills():
