@@ -8,6 +8,7 @@ from grpc import StatusCode
 
 from midas import InvalidInputError, UnauthenticatedError
 from midas.v1 import dialog_acts_pb2 as pb
+from midas.v1.dialog_acts_pb2_grpc import DialogActsStub
 from midas_server.auth import Keys, Tls
 from tests.server.events import Call, connected
 
@@ -78,6 +79,14 @@ def test_a_renewed_certificate_is_used_without_a_restart(start_server, certifica
         with connected(server, credentials(certificates)) as stub:
             assert status(stub.Describe, pb.DescribeRequest()) == expected
         shutil.copytree(certificates, tmp_path, dirs_exist_ok=True)
+
+
+def test_a_failed_handshake_leaves_the_log_as_json(start_server, certificates):
+    server = start_server(*tls(certificates))
+    with grpc.insecure_channel(server.address) as channel:
+        assert status(DialogActsStub(channel).Describe, pb.DescribeRequest()) == StatusCode.UNAVAILABLE
+    assert server.stop() == 0
+    assert len(server.events()) == len(server.log().splitlines())
 
 
 def test_a_key_that_does_not_match_its_certificate_is_named(certificates):

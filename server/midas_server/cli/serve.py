@@ -1,5 +1,6 @@
 """`midas serve`."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import fields
@@ -69,6 +70,8 @@ def _limits(command: Any) -> Any:
 @_limits
 def serve(listen: str, metrics_listen: str | None, log_format: str, **options: Any) -> None:
     """Serve dialog acts over gRPC, until SIGTERM or Ctrl-C."""
+    # gRPC's core would write a line, and not as JSON, for each failed handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     from midas_server import workers
 
     limits = Limits(**{limit.name: options.pop(f"max_{limit.name}") for limit in fields(Limits)})
