@@ -23,7 +23,9 @@ def http2_balancer(server, tmp_path):
 def test_no_turn_is_lost_doubled_or_changed(tmp_path):
     run = Run(tmp_path, seed=1, calls=20, pause=0.2, outage=0.7)
     run.through("standalone", 0, set(FAULTS) - {"rolling_restart"})  # the model upgrade is one
-    run.through("cluster", 0, {"resharding", "master_killed"})
+    # A Cluster each: on Redis 7.0, a failover just after resharding can leave the nodes at odds over a moved slot.
+    for fault in ("resharding", "master_killed"):
+        run.through("cluster", 0, {fault})
     report = run.ledger.report()
     assert report["failures"] == []
     assert len(report["faults"]) == 13
