@@ -80,6 +80,7 @@ def calibrate(network: Classifier, turns: Turns, wanted: Floats) -> None:
     if len(np.unique(true[used])) == 2:
         fitted = LogisticRegression().fit(np.log(scores[used] / (1 - scores[used]))[:, None], true[used])
         head, scale, shift = network.scorer.head, fitted.coef_.item(), fitted.intercept_.item()
+        assert head is not None
         head.weight[targets.ACTS] *= scale
         head.bias[targets.ACTS] = head.bias[targets.ACTS] * scale + shift
 
