@@ -91,6 +91,9 @@ class Replicated(Store):
                 return pairs
         return None
 
+    def _await_election(self, new):
+        _promoted(new)
+
     def master_killed(self, chance):
         """Its replica is cut off first, so the failover really does lose acknowledged writes."""
         master, replica = self._pair(chance)
@@ -99,7 +102,7 @@ class Replicated(Store):
                 master.client.client_kill_filter(_type="replica")
                 time.sleep(0.3)
                 master.kill()
-            _promoted(replica)
+            self._await_election(replica)
             master.start()  # as a master, which takes writes until servers hear of its replacement
             self._await_servers(master, replica)
         self._pair(chance)
@@ -149,8 +152,12 @@ class Sentinel(Replicated):
             self._await_servers(master, replica)
         self._pair(chance)
 
-    def _await_servers(self, old, new):
+    def _await_election(self, new):
+        """These nodes keep no log, so an old master that returned in mid-failover and was kept would lose far more."""
         eventually(lambda: all(each.client.sentinel_master("main")["port"] == new.port for each in self._sentinels))
+
+    def _await_servers(self, old, new):
+        self._await_election(new)
         time.sleep(0.5)  # servers ask Sentinel four times a second
 
     def _ask_for_failover(self):
