@@ -92,6 +92,12 @@ def _with_implied_signals(row: Example) -> Example:
         signals["answer"] = Answer.NONE
     elif acts == {Act.POSITIVE_ANSWER} or acts == {Act.NEGATIVE_ANSWER}:
         signals["answer"] = Answer.YES if Act.POSITIVE_ANSWER in acts else Answer.NO
+    elif acts.intersection(Category.QUESTION.acts):
+        # Asking back takes nothing from an answer, unless that accepted an offer, which is then in doubt.
+        if Act.NEGATIVE_ANSWER in row.labels[0] and Act.POSITIVE_ANSWER not in acts:
+            signals["answer"] = Answer.NO
+        elif Act.POSITIVE_ANSWER in row.labels[0] and not acts & {Act.TASK_COMMAND, Act.NEGATIVE_ANSWER}:
+            signals["answer"] = Answer.YES
     if not acts & {Act.CLOSING, Act.NEGATIVE_ANSWER, Act.COMPLAINT, Act.THANKS, Act.TASK_COMMAND}:
         signals |= {"ending": False, "ending_over_bot": False}
     return row._replace(signals=signals)

@@ -42,3 +42,14 @@ def test_stop_ends_the_talk_only_if_it_is_about_nothing_else(model):
     assert signals(model, "Shall I book it?", "stop").ending < 0.5
     over = signals(model, "Octopuses have three", "stop", over_bot=True)
     assert over.ending < 0.5 < over.interrupts
+
+
+@pytest.mark.parametrize(
+    ("bot", "user", "answer"),
+    [
+        ("Do you want to talk about movies?", "no let's talk about dogs do you have one", "no"),
+        ("Do you have a dog?", "yeah do you", "yes"),
+    ],
+)
+def test_asking_back_leaves_an_answer_standing(model, bot, user, answer):
+    assert signals(model, bot, user).answer == answer
