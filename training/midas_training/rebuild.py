@@ -47,7 +47,7 @@ class Recipe(BaseModel, frozen=True):
     segmenter_epochs: float = 10
 
 
-#: For two cores and ten minutes.
+#: For a CPU: no teachers, and short training.
 QUICK = Recipe(teachers=0, epochs=2, batch=64, rate=4e-4, segmenter_text=0.12, segmenter_epochs=1)
 
 
