@@ -4,6 +4,7 @@ import copy
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from midas_server.model.vocabulary import Ids
 
@@ -89,10 +91,18 @@ def adamw(module: nn.Module, rate: float) -> torch.optim.Optimizer:
     return torch.optim.AdamW(trained, rate, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
 
 
+def _attention_kernel(module: nn.Module) -> AbstractContextManager[object]:
+    """On a CPU, the fused kernel's backward pass is many times slower on short texts than plain products are."""
+    if device_of(module).type == "cuda":
+        return nullcontext()
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # despite its name, it holds for the CPU too
+    return sdpa_kernel(SDPBackend.MATH)
+
+
 def step(module: nn.Module, optimiser: torch.optim.Optimizer, loss_of: Callable[[], Tensor], rate: float) -> Tensor:
     for group in optimiser.param_groups:
         group["lr"] = rate
-    with autocast(module):
+    with autocast(module), _attention_kernel(module):
         loss = loss_of()
     loss.backward()
     nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 1.0)
