@@ -18,8 +18,8 @@ from typing import Any
 import click
 
 from midas.mappings import FROM_SWBD_DAMSL
-from midas_training import boundaries, corpora
-from midas_training.examples import DATA, Example, bare, human_rows, prompt_of, read_packed, read_rows
+from midas_training import boundaries, corpora, sources
+from midas_training.examples import DATA, Example, bare, human_rows, prompt_of, read_packed
 from research.cells import CELLS, TAGGER, TESTS, TRANSFERS
 
 #: The bot's sentence, the previous segment, the segment and its acts.
@@ -44,8 +44,7 @@ def prepare(data: Path, rows: Path) -> None:
         "human": _rows(human_rows(data, held_out=True)),
         "other_bots": _rows(read_packed(DATA / "held_out" / "other_bots.jsonl.xz", data)),
     }
-    made = [data / "midas" / "model_written.txt", *sorted((data / "midas" / "model_labelled").glob("*.txt"))]
-    train = _rows(human_rows(data, held_out=False)) * 3 + _rows(row for path in made for row in read_rows(path, ""))
+    train = _rows(human_rows(data, held_out=False)) * 3 + _rows(sources.model_made(data))
     tested = {row[:3] for each in sets.values() for row in each}
     sets["train"] = [row for row in train if row[:3] not in tested]
     for name, found in (("lm", list(_chat(data, rng))), ("swda", list(_switchboard(data)))):

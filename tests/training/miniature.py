@@ -94,6 +94,11 @@ def keyed_row(corpus, text=CHAT[1]):
     }
 
 
+def reply_row(number=1, prompt="do you like cats"):
+    user = {"speaker": "user", "segments": ["not much"], "labels": [["negative_answer"]]}
+    return {"turns": [{"speaker": "bot", "row": number, "crc": zlib.crc32(prompt.encode())}, user]}
+
+
 def pack(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(lzma.compress("".join(json.dumps(row) + "\n" for row in rows).encode(), preset=0))
@@ -125,6 +130,8 @@ def write_packed(folder):
         pack(folder / "held_out" / f"{name}.jsonl.xz", calls[:4])
     pack(folder / "held_out" / "not_consent.jsonl.xz", calls[1:4])
     pack(folder / "held_out" / "other_bots.jsonl.xz", [keyed_row("fed")])
+    pack(folder / "development" / "other_bots.jsonl.xz", [keyed_row("convai2_wild")])
+    pack(folder / "replies" / "socialbot_a.jsonl.xz", [reply_row()])
     pack(folder / "labelled" / "chat_a.jsonl.xz", [keyed_row("topical_chat")])
     return folder
 

@@ -64,6 +64,16 @@ def test_row_keys_find_their_text_and_notice_another_release(data, tmp_path):
         examples.read_packed(miniature.pack(tmp_path / "b.xz", [miniature.keyed_row("fed", "other")]), data)
 
 
+def test_a_reply_finds_its_prompt_among_the_human_labelled_rows(data, tmp_path):
+    [row] = examples.read_packed(miniature.pack(tmp_path / "a.xz", [miniature.reply_row()]), data)
+    assert (row.prompt, row.segments) == ("do you like cats", ("not much",))
+    with pytest.raises(InvalidInputError, match="needs the data folder"):
+        examples.read_packed(tmp_path / "a.xz")
+    for number in (0, 999):
+        with pytest.raises(InvalidInputError, match=r"human_labelled\.txt is not the release"):
+            examples.read_packed(miniature.pack(tmp_path / "b.xz", [miniature.reply_row(number)]), data)
+
+
 def test_nothing_reported_on_is_gathered(data, gathered):
     rows = [*gathered.labelled, *gathered.development, *gathered.dialogue]
     held_out = {row[1:3] for row in examples.human_rows(data, held_out=True)}

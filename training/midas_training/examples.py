@@ -15,7 +15,7 @@ from midas_server.model.manifest import PromptContext
 from midas_server.model.words import normalise, words
 from midas_training import corpora
 
-#: Model-written turns (`written/`), model labels for corpus turns (`labelled/`) and test sets of both (`held_out/`).
+#: Model-written and model-labelled rows. docs/training.md lists the folders.
 DATA = Path(__file__).parent / "data"
 #: Every fifth human-labelled row is kept from all training and tuning, to report on.
 FOLDS = 5
@@ -92,9 +92,12 @@ def read_rows(path: Path, source: str) -> Iterator[Example]:
         yield Example(source, prompt_of(row["bot"]), (*before, bare(row["segment"])), (*[()] * len(before), acts))
 
 
+def all_human_rows(data: Path) -> list[Example]:
+    return list(read_rows(data / "midas" / "human_labelled.txt", "human"))
+
+
 def human_rows(data: Path, *, held_out: bool) -> list[Example]:
-    rows = read_rows(data / "midas" / "human_labelled.txt", "human")
-    return [row for index, row in enumerate(rows) if (index % FOLDS == FOLDS - 1) == held_out]
+    return [row for index, row in enumerate(all_human_rows(data)) if (index % FOLDS == FOLDS - 1) == held_out]
 
 
 def read_packed(path: Path, data: Path | None = None) -> list[Example]:
@@ -102,11 +105,16 @@ def read_packed(path: Path, data: Path | None = None) -> list[Example]:
     source = path.name.partition(".")[0]
     with lzma.open(path, "rt", encoding="utf-8") as file:
         rows = [json.loads(line) for line in file]
-    if "corpus" in rows[0]:
+    if "corpus" in rows[0] or "row" in rows[0]["turns"][0]:
         if data is None:
             raise InvalidInputError(f"{path.name} holds row keys: its text needs the data folder")
-        texts = {name: corpora.read(name, data) for name in {row["corpus"] for row in rows}}
-        return [_keyed(row, texts[row["corpus"]], source) for row in rows]
+        if "corpus" in rows[0]:
+            texts = {name: corpora.read(name, data) for name in {row["corpus"] for row in rows}}
+            return [_keyed(row, texts[row["corpus"]], source) for row in rows]
+        prompts = {number: row.prompt for number, row in enumerate(all_human_rows(data))}
+        for bot, _ in (row["turns"] for row in rows):
+            bot["text"] = prompts.get(bot["row"], "")
+            _check(bot["text"], bot["crc"], "human_labelled.txt", source)
     return [
         Example(
             source,
@@ -119,11 +127,15 @@ def read_packed(path: Path, data: Path | None = None) -> list[Example]:
     ]
 
 
+def _check(text: str, crc: int, origin: str, source: str) -> None:
+    if zlib.crc32(text.encode()) != crc:
+        raise InvalidInputError(f"{origin} is not the release that the labels in {source} were made on")
+
+
 def _keyed(row: dict[str, Any], corpus: Sequence[corpora.Conversation], source: str) -> Example:
     conversation, turn = corpus[row["conversation"]], row["turn"]
     text = conversation[turn].text
-    if zlib.crc32(text.encode()) != row["crc"]:
-        raise InvalidInputError(f"{row['corpus']} is not the release that the labels in {source} were made on")
+    _check(text, row["crc"], row["corpus"], source)
     spoken = iter(text[word.start : word.end] for word in words(text))
     segments = tuple(bare(" ".join(next(spoken, "") for _ in range(count))) for count in row["words"])
     before = prompt_of(conversation[turn - 1].text) if turn else ""

@@ -136,14 +136,17 @@ class Rebuild:
             sources=["MIDAS human-labelled rows", "model-written and model-labelled rows", "circa", *corpora.SHIPPABLE],
         )
 
-    def classifier(self) -> Classifier:
-        recipe = self.recipe
-        encoder = starting_point.pretrained(recipe.base, self.tokenizer, recipe.encoder)
+    def untrained(self) -> Classifier:
+        encoder = starting_point.pretrained(self.recipe.base, self.tokenizer, self.recipe.encoder)
         network = Classifier(self.manifest(encoder.tokens.num_embeddings))
         network.encoder = encoder
+        return network
+
+    def classifier(self) -> Classifier:
+        recipe, network = self.recipe, self.untrained()
 
         def train() -> None:
-            turns = self._turns(self.pool)
+            turns = self.turns(self.pool)
             meanings = _meanings(recipe.base, turns.texts) if recipe.teachers else None
             wanted = self.soft_targets()
             student.teach(
@@ -163,7 +166,7 @@ class Rebuild:
             labelled = [row for row in labelled if "ending" in row.signals and "finished" in row.signals] * 3 + labelled
             chosen = np.array(rng.sample(range(len(self.pool)), min(recipe.replay, len(self.pool))))
             soft = self.soft_targets()[trainer.Ragged(range(len(row.segments)) for row in self.pool).places(chosen)]
-            turns = self._turns(labelled + [self.pool[index] for index in chosen])
+            turns = self.turns(labelled + [self.pool[index] for index in chosen])
             student.fix_encoder(network.encoder, turns)
             wanted = np.concatenate([targets.known(labelled), soft])
             student.teach(network, turns, wanted, epochs=recipe.last_epochs, size=512, rate=3e-4)
@@ -191,13 +194,13 @@ class Rebuild:
 
         network, boundaries = self.sharpened(), self.boundaries()
         rows = [row for row in self.sources.development if pool.fits(row)]
-        student.calibrate(network, typical := self._turns(rows), targets.known(rows))
+        student.calibrate(network, typical := self.turns(rows), targets.known(rows))
         manifest = self.manifest(network.encoder.tokens.num_embeddings)
         write_classifier(network, manifest, folder, lambda floats: student.predict(floats, typical))
         write_segmenter(boundaries.encoder, boundaries.head, folder / SEGMENTER)
         shutil.copy(self.tokenizer, folder / TOKENIZER)
 
-    def _turns(self, examples: list[Example]) -> student.Turns:
+    def turns(self, examples: list[Example]) -> student.Turns:
         return student.Turns(examples, Vocabulary(self.tokenizer), self.recipe.encoder.positions)
 
 

@@ -1,7 +1,7 @@
 """Gathers all that shipped weights may learn from."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,20 +31,30 @@ class Sources(NamedTuple):
 
 
 def gather(data: Path) -> Sources:
-    made = list(read_rows(data / "midas" / "model_written.txt", "socialbot"))
-    for path in sorted((data / "midas" / "model_labelled").glob("*.txt")):
-        made += read_rows(path, path.stem)
-    for path in sorted([*DATA.glob("written/*.xz"), *DATA.glob("labelled/*.xz")]):
+    made = model_made(data)
+    for path in sorted(path for folder in ("written", "replies", "labelled") for path in DATA.glob(f"{folder}/*.xz")):
         made += read_packed(path, data)
     made += circa(data, corpora.CIRCA_TRAIN)
-    # The model-made rows were made with human-labelled ones in view, and a few repeat one.
-    held_out = {_identity(row) for row in human_rows(data, held_out=True)}
-    made = [_with_implied_signals(row) for row in made if _identity(row) not in held_out and all(row.segments)]
+    made = [*map(_with_implied_signals, without(made, human_rows(data, held_out=True)))]
     return Sources(
         [*map(_with_implied_signals, human_rows(data, held_out=False)), *(row for row in made if not _kept(row))],
         [row for row in made if _kept(row)],
         list(_dialogue(data)),
     )
+
+
+def model_made(data: Path) -> list[Example]:
+    """The data folder's model-written and model-labelled rows."""
+    made = list(read_rows(data / "midas" / "model_written.txt", "socialbot"))
+    for path in sorted((data / "midas" / "model_labelled").glob("*.txt")):
+        made += read_rows(path, path.stem)
+    return made
+
+
+def without(made: Iterable[Example], tested: Iterable[Example]) -> list[Example]:
+    """Model-made rows were made with human-labelled ones in view, and a few repeat one. Those go, and empty ones."""
+    known = {*map(_identity, tested)}
+    return [row for row in made if _identity(row) not in known and all(row.segments)]
 
 
 def circa(data: Path, scenarios: str) -> list[Example]:

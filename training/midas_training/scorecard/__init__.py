@@ -1,7 +1,8 @@
 """Every accuracy figure of a MIDAS model, measured on the served model. docs/training.md defines each."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,7 @@ def held_out(model: Model, data: Path) -> dict[str, Any]:
     def packed(name: str) -> list[Example]:
         return read_packed(DATA / "held_out" / f"{name}.jsonl.xz", data)
 
-    lines = [line.text for scene in corpora.read("cornell_movie", data) for line in scene]
-    lines = random.Random(0).sample(lines, min(len(lines), _FILM_LINES))
+    lines, _ = _film_lines(data)
     standalone, test = sources.standalone_phrases(data), meetings.read(data, "test")
     scenarios = {
         "model_written": [case for name in signals.NAMES for case in signals.cases(packed(f"scenarios_{name}"), name)]
@@ -35,10 +35,8 @@ def held_out(model: Model, data: Path) -> dict[str, Any]:
         **_acts(model, {"human": human_rows(data, held_out=True), "other_bots": packed("other_bots")}),
         "every_act": evaluation.by_label(evaluation.example_rows(model, packed("every_act"))),
         "boundaries": {
-            "cornell_movie": segments.score(model, [[*map(bare, boundaries.split(line))] for line in lines]),
-            "cornell_movie_our_convention": segments.score(
-                model, [[*map(bare, boundaries.split(line, standalone))] for line in lines]
-            ),
+            "cornell_movie": segments.score(model, _sentences(lines)),
+            "cornell_movie_our_convention": segments.score(model, _sentences(lines, standalone)),
             "mrda": segments.score(model, [turn.segments for turn in test]),
         },
         "scenarios": {name: signals.accuracy(model, cases) for name, cases in scenarios.items()},
@@ -49,7 +47,7 @@ def held_out(model: Model, data: Path) -> dict[str, Any]:
 
 
 def development(model: Model, data: Path, rows: Sequence[Example]) -> dict[str, Any]:
-    """The like figures on `Sources.development` and MRDA's validation meetings, for tuning."""
+    """The like figures, for tuning: on `Sources.development`, and on other rows of the test corpora."""
     labelled = [row for row in rows if any(row.labels)]
     calls = [row for row in rows if "finished" in row.signals]
     refusals = [row for row in calls if row.signals["answer"] != Answer.YES and row.source == "confirmations"]
@@ -57,6 +55,7 @@ def development(model: Model, data: Path, rows: Sequence[Example]) -> dict[str, 
     sets = {
         "socialbot": [row for row in labelled if is_socialbot(row)],
         "other_talk": [row for row in labelled if not is_socialbot(row)],
+        "other_bots": read_packed(DATA / "development" / "other_bots.jsonl.xz", data),
     }
     cases = [case for name in signals.NAMES for case in signals.cases(calls, name)]
     return {
@@ -64,6 +63,8 @@ def development(model: Model, data: Path, rows: Sequence[Example]) -> dict[str, 
         "every_act": evaluation.by_label(evaluation.example_rows(model, labelled)),
         "boundaries": {
             "labelled_turns": segments.score(model, [row.segments for row in labelled if all(row.labels)]),
+            "other_bots": segments.score(model, [row.segments for row in sets["other_bots"]]),
+            "cornell_movie": segments.score(model, _sentences(_film_lines(data)[1])),
             "mrda": segments.score(model, [turn.segments for turn in validation]),
         },
         "scenarios": {"model_written": signals.accuracy(model, cases)},
@@ -71,6 +72,18 @@ def development(model: Model, data: Path, rows: Sequence[Example]) -> dict[str, 
         "circa": signals.indirect(model, [row for row in rows if row.source == "circa" and not row.labels]),
         "meetings": meetings.score(model, validation, meetings.read(data, "train")),
     }
+
+
+def _film_lines(data: Path) -> tuple[list[str], list[str]]:
+    """A fixed sample to report on, and another of the other lines to tune on."""
+    lines = [line.text for scene in corpora.read("cornell_movie", data) for line in scene]
+    tested = random.Random(0).sample(lines, min(len(lines), _FILM_LINES))
+    rest = [*filterfalse({*tested}.__contains__, lines)]
+    return tested, random.Random(1).sample(rest, min(len(rest), _FILM_LINES))
+
+
+def _sentences(lines: Sequence[str], standalone: Container[str] = ()) -> list[list[str]]:
+    return [[*map(bare, boundaries.split(line, standalone))] for line in lines]
 
 
 def _acts(model: Model, sets: Mapping[str, Sequence[Example]]) -> dict[str, Any]:
