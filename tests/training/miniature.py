@@ -126,12 +126,18 @@ def write_packed(folder):
     ]
     for name in ("written/confirmations", "written/chatbots"):
         pack(folder / f"{name}.jsonl.xz", calls)
-    for name in ("every_act", *(f"scenarios_{each}" for each in ("answer", "interrupts", "finished", "ending"))):
+    for name in (
+        "every_act",
+        "task_bots",
+        *(f"scenarios_{each}" for each in ("answer", "interrupts", "finished", "ending")),
+    ):
         pack(folder / "held_out" / f"{name}.jsonl.xz", calls[:4])
     pack(folder / "held_out" / "not_consent.jsonl.xz", calls[1:4])
     pack(folder / "held_out" / "other_bots.jsonl.xz", [keyed_row("fed")])
     pack(folder / "development" / "other_bots.jsonl.xz", [keyed_row("convai2_wild")])
     pack(folder / "replies" / "socialbot_a.jsonl.xz", [reply_row()])
+    (folder / "lines").mkdir()
+    (folder / "lines" / "home.txt.xz").write_bytes(lzma.compress(b"Sit down. Now.\nWho, me?\n", preset=0))
     pack(folder / "labelled" / "chat_a.jsonl.xz", [keyed_row("topical_chat")])
     return folder
 

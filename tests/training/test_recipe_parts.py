@@ -10,9 +10,13 @@ from hypothesis import strategies as st
 
 from midas import Act, Answer, InvalidInputError
 from midas_server.model.decode import FLAGS
+from midas_server.model.manifest import Shape
+from midas_server.model.network import Classifier, Encoder
+from midas_server.model.vocabulary import PAD
 from midas_server.model.words import normalise
-from midas_training import boundaries, corpora, examples, pool, segmenter, sources, targets, trainer
+from midas_training import boundaries, corpora, examples, pool, segmenter, sources, student, targets, trainer
 from midas_training.examples import Example
+from midas_training.teacher import Marked
 from tests.training import miniature
 from tests.training.miniature import CHAT
 
@@ -104,6 +108,60 @@ def test_a_cut_off_turn_is_a_proper_prefix_that_ends_inside_a_segment():
     row = Example("", "", ("yes please", "book it for two"))
     cuts = {" ".join(pool.cut_off(row, random.Random(seed)).segments) for seed in range(40)}
     assert cuts == {"yes", "yes please book", "yes please book it", "yes please book it for"}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "acts"),
+    [
+        (("general_opinion",), ("opinion_question",), ("general_opinion", "opinion_question")),
+        (("hold",), ("closing",), ("closing",)),
+        (("thanks",), ("thanks",), ("thanks",)),
+        (("positive_answer",), ("yes_no_question",), None),
+        (("positive_answer", "task_command"), ("thanks",), None),
+        (("hold",), ("abandon",), None),
+        ((), ("thanks",), None),
+    ],
+)
+def test_segments_that_run_together_keep_both_sides_acts_or_stay_apart(first, second, acts):
+    joined = pool.run_together(Example("", "", ("a", "b"), (first, second)), random.Random(0))
+    assert joined == (acts and Example("", "", ("a b",), (acts,)))
+
+
+def test_written_lines_teach_every_boundary(gathered):
+    found = segmenter.best_marked(gathered, random.Random(0))
+    assert segmenter.Window(["sit", "down", "now"], [0, 1]) in found
+    assert not np.isnan(segmenter.known(found)).any()
+
+
+def test_only_uncommon_words_are_swapped_and_never_for_padding():
+    torch.manual_seed(0)
+    encoder = Encoder(12, Shape(layers=1, width=8, heads=1, feedforward=8, positions=8))
+    inputs = Marked([[2, rare] for rare in range(3, 12)] * 10 + [[2] * 20_000], [[0]] * 91)
+    before = inputs.tokens.values.copy()
+    segmenter.swap_rare_words(inputs, encoder, seed=0)
+    changed = inputs.tokens.values != before
+    assert 15 < changed.sum() < 55
+    assert not changed[before == 2].any()
+    assert PAD not in inputs.tokens.values
+
+
+def test_averaging_gives_the_mean_and_leaves_its_parts():
+    parts = [torch.nn.Linear(3, 2) for _ in range(3)]
+    weights = torch.stack([part.weight.detach().clone() for part in parts])
+    torch.testing.assert_close(trainer.averaged(parts).weight, weights.mean(0))
+    assert torch.equal(parts[0].weight, weights[0])
+
+
+def test_calibration_brings_scores_a_little_under_the_share_that_is_right(model):
+    network, rows = (
+        Classifier.read(model.folder),
+        examples.read_packed(examples.DATA / "written/chatbots.jsonl.xz")[:400],
+    )
+    turns, known = student.Turns(rows, model.vocabulary, 64), targets.known(rows)
+    network.scorer.head.bias.data += 2
+    student.calibrate(network, turns, known)
+    acts = student.predict(network, turns)[:, targets.ACTS].sum() / known[:, targets.ACTS].sum()
+    assert 0.9 < acts < 0.995
 
 
 def test_a_comma_cuts_only_after_a_phrase_that_stands_alone():

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from midas import Act
+from midas.scheme import compatible
 from midas_training.examples import Example
 from midas_training.sources import Sources
 
@@ -12,6 +14,7 @@ from midas_training.sources import Sources
 SEGMENTS = 7
 
 _FILLERS = ("uh", "um", "uhh", "er", "like", "well", "oh", "so", "hmm", "alexa", "please", "and", "okay")
+_GIVE_WAY = {Act.HOLD, Act.BACK_CHANNELING, Act.ABANDON, Act.NONSENSE, Act.OTHER}
 # Details that a caller may repeat or change. They only vary the text: the teachers say what it then means.
 _DETAILS = (
     "monday tuesday wednesday thursday friday saturday sunday tomorrow today tonight",
@@ -72,6 +75,18 @@ def cut_off(example: Example, rng: random.Random) -> Example | None:
         return None
     segments = (*example.segments[:last], " ".join(words[: rng.randrange(1, len(words))]))
     return Example(example.source, example.prompt, segments, signals={"finished": False})
+
+
+def run_together(example: Example, rng: random.Random) -> Example | None:
+    """The turn with a boundary missed, if the joined segment can have the acts of both sides. Fillers give way."""
+    if len(example.labels) < 2 or not all(example.labels):
+        return None
+    at, segments, labels = rng.randrange(len(example.labels) - 1), [*example.segments], [*example.labels]
+    acts = tuple(dict.fromkeys(act for act in labels[at] + labels[at + 1] if act not in _GIVE_WAY))
+    if len(acts) != 1 and not (len(acts) == 2 and compatible(*acts)):
+        return None
+    segments[at : at + 2], labels[at : at + 2] = [" ".join(segments[at : at + 2])], [acts]
+    return example._replace(segments=tuple(segments), labels=tuple(labels))
 
 
 def _recombined(

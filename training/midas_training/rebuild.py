@@ -38,17 +38,20 @@ class Recipe(BaseModel, frozen=True):
     epochs: float = 8
     batch: int = 2048
     rate: float = 1e-3
-    replay: int = 400_000
+    replay: int = 300_000
     """Pool turns beside the labelled ones in the last stage, which trains the context layers alone."""
     last_epochs: float = 2
     segmenter: Shape = Shape(layers=4, width=192, heads=3, feedforward=512, positions=384)
     segmenter_text: float = 1
     segmenter_teacher_epochs: float = 0.4
     segmenter_epochs: float = 10
+    noisy_runs: int = 2
+    """Further runs of the segmenter, with words swapped. Their weights and the first run's are averaged."""
+    noisy_replay: int = 420_000
 
 
 #: For a CPU: no teachers, and short training.
-QUICK = Recipe(teachers=0, epochs=2, batch=64, rate=4e-4, segmenter_text=0.12, segmenter_epochs=1)
+QUICK = Recipe(teachers=0, epochs=2, batch=64, rate=4e-4, segmenter_text=0.12, segmenter_epochs=1, noisy_runs=0)
 
 
 class Rebuild:
@@ -70,13 +73,15 @@ class Rebuild:
         gc.freeze()  # millions of lasting tuples would slow every later collection
         return kept
 
-    def _trained(self, name: str, module: nn.Module, train: Callable[[], object]) -> None:
+    def _trained(self, name: str, module: nn.Module, train: Callable[[], object], dropout: float = 0.03) -> None:
+        """The default `dropout` is for soft targets on much text, which leave little to overfit."""
+
         def write(path: Path) -> None:
             torch.manual_seed(0)
             module.to(trainer.best_device())
-            for dropout in module.modules():
-                if isinstance(dropout, nn.Dropout):
-                    dropout.p = 0.03  # soft targets on this much text leave little to overfit
+            for part in module.modules():
+                if isinstance(part, nn.Dropout):
+                    part.p = dropout
             train()
             save_file(module.state_dict(), path)
 
@@ -157,22 +162,24 @@ class Rebuild:
         return network
 
     def sharpened(self) -> Classifier:
-        """The classifier after a last stage on the signals' own labels, which teachers blur where rows are few."""
+        """The classifier after a last stage on the labels themselves, which teachers blur where rows are few."""
         recipe, network = self.recipe, self.classifier()
 
         def train() -> None:
             rng = random.Random(0)
-            labelled = [row._replace(labels=()) for row in teacher.lessons(self.sources, rng) if row.signals]
-            labelled = [row for row in labelled if "ending" in row.signals and "finished" in row.signals] * 3 + labelled
+            labelled = teacher.lessons(self.sources, rng)
+            labelled += [row for row in labelled if "ending" in row.signals and "finished" in row.signals] * 2
+            labelled += [row for row in labelled if row.source == "human"] * 2
+            labelled = [(rng.random() < 0.3 and pool.run_together(row, rng)) or row for row in labelled]
             chosen = np.array(rng.sample(range(len(self.pool)), min(recipe.replay, len(self.pool))))
             soft = self.soft_targets()[trainer.Ragged(range(len(row.segments)) for row in self.pool).places(chosen)]
             turns = self.turns(labelled + [self.pool[index] for index in chosen])
             student.fix_encoder(network.encoder, turns)
             wanted = np.concatenate([targets.known(labelled), soft])
-            student.teach(network, turns, wanted, epochs=recipe.last_epochs, size=512, rate=3e-4)
+            student.teach(network, turns, wanted, epochs=recipe.last_epochs, size=512, rate=6e-4)
 
         if recipe.teachers:
-            self._trained("sharpened", network, train)
+            self._trained("sharpened", network, train, dropout=0.1)
         return network
 
     def boundaries(self) -> segmenter.Boundaries:
@@ -180,7 +187,8 @@ class Rebuild:
         network = segmenter.Boundaries(starting_point.pretrained(recipe.base, self.tokenizer, recipe.segmenter))
 
         def train() -> None:
-            inputs, wanted = segmenter.for_student(self.windows, Vocabulary(self.tokenizer)), self.soft_boundaries()
+            inputs = segmenter.for_student(self.windows, Vocabulary(self.tokenizer))
+            wanted = segmenter.blended(self.soft_boundaries(), segmenter.known(self.windows))
             segmenter.teach(
                 network, inputs, wanted, epochs=recipe.segmenter_epochs, size=recipe.batch, rate=recipe.rate
             )
@@ -188,11 +196,29 @@ class Rebuild:
         self._trained("segmenter", network, train)
         return network
 
+    def noisy_run(self, seed: int) -> segmenter.Boundaries:
+        """The segmenter after a run with words swapped, on the best-marked turns and the teacher's view of others."""
+        network = self.boundaries()
+
+        def train() -> None:
+            rng = random.Random(seed)
+            marked = segmenter.best_marked(self.sources, rng)
+            chosen = np.array(rng.sample(range(len(self.windows)), min(self.recipe.noisy_replay, len(self.windows))))
+            soft = self.soft_boundaries()[trainer.Ragged(range(len(each.ends)) for each in self.windows).places(chosen)]
+            inputs = segmenter.for_student(marked + [self.windows[at] for at in chosen], Vocabulary(self.tokenizer))
+            segmenter.swap_rare_words(inputs, network.encoder, seed)
+            wanted = np.concatenate([segmenter.known(marked), soft])
+            segmenter.teach(network, inputs, wanted, epochs=1, size=256, rate=self.recipe.rate)
+
+        self._trained(f"segmenter-{seed}", network, train, dropout=0.1)
+        return network
+
     def write(self, folder: Path) -> None:
         from midas_training.export import write_classifier
         from midas_training.export_segmenter import write_segmenter
 
-        network, boundaries = self.sharpened(), self.boundaries()
+        network = self.sharpened()
+        boundaries = trainer.averaged([self.boundaries(), *map(self.noisy_run, range(self.recipe.noisy_runs))])
         rows = [row for row in self.sources.development if pool.fits(row)]
         student.calibrate(network, typical := self.turns(rows), targets.known(rows))
         manifest = self.manifest(network.encoder.tokens.num_embeddings)

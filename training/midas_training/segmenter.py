@@ -3,26 +3,29 @@
 import random
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from midas_server.model.network import Encoder
 from midas_server.model.segmenter import MARGIN, STRIDE
-from midas_server.model.vocabulary import Floats, Ids, Vocabulary
+from midas_server.model.vocabulary import PAD, Floats, Ids, Vocabulary
 from midas_server.model.words import normalise
 from midas_training import trainer
 from midas_training.examples import Example
-from midas_training.sources import Sources
+from midas_training.sources import LINES, Sources
 from midas_training.teacher import Marked, Reader, Teacher
 from midas_training.trainer import moved
 
 WINDOW = STRIDE + 2 * MARGIN
 # Bare recogniser output, and single commands that may hold unmarked sentences.
 _UNPUNCTUATED = ("dstc10_spoken", "clinc150")
+#: The share of all tokens under which one is uncommon.
+_RARE = 8e-4
 
 
 class Window(NamedTuple):
@@ -44,9 +47,7 @@ class Boundaries(nn.Module):
 def windows(sources: Sources, scale: float, rng: random.Random) -> list[Window]:
     """Real turns, runs of consecutive turns said as one, and callers' turns whole and recombined."""
     dialogue = sources.dialogue
-    callers = [row for row in sources.labelled if row.labels and all(row.labels) and not row.source.startswith("chat_")]
-    callers = [row for row in callers if row.source.startswith("socialbot_") or row.signals.get("finished") is not None]
-    callers += [row for row in sources.labelled if row.source in ("human", "socialbot", "chatbots", "circa")]
+    callers = _callers(sources) + [row for row in sources.labelled if row.source in ("human", "socialbot", "circa")]
     meetings = [row for row in dialogue if row.source == "mrda"]
 
     def some(rows: Sequence[Example], times: float) -> list[Example]:
@@ -59,12 +60,29 @@ def windows(sources: Sources, scale: float, rng: random.Random) -> list[Window]:
     return [window for rows in turns for window in _windows(rows, rng) if window.ends]
 
 
-def _windows(rows: Sequence[Example], rng: random.Random) -> list[Window]:
+def best_marked(sources: Sources, rng: random.Random) -> list[Window]:
+    """Turns whose every boundary is marked: MRDA's, and model-written ones, which are livelier than typed chat."""
+    lines = [row for row in sources.dialogue if row.source.startswith(LINES)]
+    meetings = [row for row in sources.dialogue if row.source == "mrda"]
+    turns = [[row] for row in meetings * 4 + lines * 3 + _callers(sources) * 2] + [[*pair] for pair in pairwise(lines)]
+    return [window for rows in turns for window in _windows(rows, rng, whole=True) if window.ends]
+
+
+def _callers(sources: Sources) -> list[Example]:
+    """Whole turns that were written in segments."""
+    return [
+        row
+        for row in sources.labelled
+        if row.source.startswith(("socialbot_", "chatbots")) or "finished" in row.signals
+    ]
+
+
+def _windows(rows: Sequence[Example], rng: random.Random, *, whole: bool = False) -> list[Window]:
     words: list[str] = []
     ends: list[float] = []
     for row in rows:
         # A writer who leaves out the last full stop leaves out others too.
-        sure = (row.signals or row.labels) and row.source not in _UNPUNCTUATED
+        sure = whole or ((row.signals or row.labels) and row.source not in _UNPUNCTUATED)
         for segment in row.segments:
             words += (split := segment.split())
             ends += [0.0 if sure else np.nan] * (len(split) - 1) + [1.0]
@@ -91,10 +109,10 @@ def marked(found: Sequence[Window], word: Callable[[str], list[int]], start: lis
 
 
 def soften(found: Sequence[Window], base: str, epochs: float) -> Floats:
-    """A teacher's view of every place, averaged with the text's own where that is known."""
-    reader, teacher, hard = Reader(base), Teacher(base, 1, prior=-2.5), known(found)
+    """A teacher's view of every place."""
+    reader, teacher = Reader(base), Teacher(base, 1, prior=-2.5)
     inputs = marked(found, reader.word, [reader.start], [reader.end])
-    teach(teacher, inputs, hard, epochs=epochs, size=384, rate=6e-5)
+    teach(teacher, inputs, known(found), epochs=epochs, size=384, rate=6e-5)
     taught = trainer.for_labelling(teacher)
     places, soft = trainer.predict(
         taught,
@@ -103,9 +121,24 @@ def soften(found: Sequence[Window], base: str, epochs: float) -> Floats:
         inputs.tokens.lengths,
         inputs.marks,
     )
-    soft = soft[np.argsort(places), 0]
-    blended: Floats = np.where(np.isnan(hard), soft, 0.7 * soft + 0.3 * hard)
-    return blended
+    return soft[np.argsort(places), 0]
+
+
+def blended(soft: Floats, hard: Floats) -> Floats:
+    """A teacher's view, averaged with the text's own where that is known."""
+    return np.where(np.isnan(hard), soft, 0.7 * soft + 0.3 * hard)
+
+
+@torch.no_grad()
+def swap_rare_words(inputs: Marked, encoder: Encoder, seed: int) -> None:
+    """Replace some uncommon tokens by a near one, so that the segmenter can't learn sentences by heart."""
+    rng, tokens = np.random.default_rng(seed), inputs.tokens.values
+    directions = functional.normalize(encoder.tokens.weight)
+    near = torch.cat([(part @ directions.T).topk(6).indices[:, 1:] for part in directions.split(2048)]).cpu().numpy()
+    rare = np.bincount(tokens)[tokens] < _RARE * len(tokens)
+    places = np.flatnonzero(rare & (rng.random(len(tokens)) < 0.4))
+    swapped = near[tokens[places], rng.integers(near.shape[1], size=len(places))]
+    tokens[places] = np.where(swapped == PAD, tokens[places], swapped)
 
 
 def for_student(found: Sequence[Window], vocabulary: Vocabulary) -> Marked:

@@ -1,5 +1,6 @@
 """Gathers all that shipped weights may learn from."""
 
+import lzma
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,6 +11,8 @@ from midas_server.model.words import normalise
 from midas_training import boundaries, corpora
 from midas_training.examples import DATA, Example, bare, human_rows, prompt_of, read_packed, read_rows
 
+#: The folder of model-written, punctuated turns with no labels. Their source starts with it.
+LINES = "lines"
 _WRITTEN_CHAT = ("self_dialogue", "chitchat", "topical_chat", "synthetic_persona_chat", "ccpe")
 _CIRCA_ANSWERS = {
     "Yes": Answer.YES,
@@ -73,13 +76,20 @@ def standalone_phrases(data: Path) -> frozenset[str]:
 
 def _dialogue(data: Path) -> Iterator[Example]:
     standalone = standalone_phrases(data)
-    for name in corpora.SHIPPABLE:
-        for conversation in corpora.read(name, data):
+    for name, conversations in _conversations(data):
+        for conversation in conversations:
             for index, (_, text) in enumerate(conversation):
                 if segments := tuple(map(bare, boundaries.split(text, standalone))):
                     before = prompt_of(conversation[index - 1].text) if index else ""
                     ended = text.rstrip("\"') \n").endswith((".", "?", "!"))
                     yield Example(name, before, segments, signals={"finished": True} if ended else {})
+
+
+def _conversations(data: Path) -> Iterator[tuple[str, list[corpora.Conversation]]]:
+    yield from ((name, corpora.read(name, data)) for name in corpora.SHIPPABLE)
+    for path in sorted(DATA.glob(f"{LINES}/*.txt.xz")):
+        lines = lzma.decompress(path.read_bytes()).decode().splitlines()
+        yield f"{LINES}/{path.name.partition('.')[0]}", [[corpora.Line(corpora.USER, line)] for line in lines]
 
 
 def _identity(row: Example) -> tuple[str, str]:

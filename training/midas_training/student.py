@@ -16,6 +16,8 @@ from midas_training import targets, trainer
 from midas_training.examples import Example
 from midas_training.trainer import Ragged, moved
 
+_BELIEF = 0.95
+
 
 class Turns:
     """Examples as the classifier reads them: each is its prompt and its segments, as indices of distinct texts."""
@@ -73,12 +75,17 @@ def predict(network: Classifier, turns: Turns) -> Floats:
 
 @torch.no_grad()
 def calibrate(network: Classifier, turns: Turns, wanted: Floats) -> None:
-    """Platt scaling of the act scores, fitted on rows that training never saw and folded into the head."""
+    """Platt scaling of the act scores, fitted on rows that training never saw and folded into the head.
+
+    Model-made labels are more predictable than people's, so each true one is believed only in part.
+    """
     scores, true = predict(network, turns)[:, targets.ACTS].clip(max=1 - 1e-6), wanted[:, targets.ACTS]
     # Near-zero scores would outnumber the ones that users set thresholds on.
     used = ~np.isnan(true) & (scores > 0.02)
     if len(np.unique(true[used])) == 2:
-        fitted = LogisticRegression().fit(np.log(scores[used] / (1 - scores[used]))[:, None], true[used])
+        logits, right = np.log(scores[used] / (1 - scores[used]))[:, None], _BELIEF * true[used]
+        # Each score stands once as right and once as wrong, weighted by how far it is either.
+        fitted = LogisticRegression().fit(np.r_[logits, logits], np.repeat([1, 0], len(right)), np.r_[right, 1 - right])
         head, scale, shift = network.scorer.head, fitted.coef_.item(), fitted.intercept_.item()
         assert head is not None
         head.weight[targets.ACTS] *= scale

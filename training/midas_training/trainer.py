@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from midas_server.model.vocabulary import Ids
 
 log = logging.getLogger(__name__)
+M = TypeVar("M", bound=nn.Module)
 
 
 def best_device() -> torch.device:
@@ -44,6 +45,13 @@ def autocast(module: nn.Module) -> torch.autocast:
 def for_labelling(module: nn.Module) -> nn.Module:
     """On a GPU, a copy in fp16, which is faster than mixed precision."""
     return copy.deepcopy(module).half() if device_of(module).type == "cuda" else module
+
+
+def averaged(modules: Sequence[M]) -> M:
+    """The mean of weights that were trained from one start. It has most of an ensemble's gain, and no more cost."""
+    mean, weights = copy.deepcopy(modules[0]), [module.state_dict() for module in modules]
+    mean.load_state_dict({name: torch.stack([each[name] for each in weights]).mean(0) for name in weights[0]})
+    return mean
 
 
 class Ragged:

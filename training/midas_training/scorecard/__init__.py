@@ -14,6 +14,7 @@ from midas_training.examples import DATA, Example, bare, human_rows, read_packed
 from midas_training.pool import is_socialbot
 from midas_training.scorecard import meetings, segments, signals
 
+_TALK = ("other_bots", "task_bots")
 _HISTORY = 20
 _FILM_LINES = 4000
 
@@ -32,7 +33,7 @@ def held_out(model: Model, data: Path) -> dict[str, Any]:
     if (path := data / "scenarios.tsv").is_file():
         scenarios[path.name] = signals.read_cases(path)
     return {
-        **_acts(model, {"human": human_rows(data, held_out=True), "other_bots": packed("other_bots")}),
+        **_acts(model, {"human": human_rows(data, held_out=True)} | {name: packed(name) for name in _TALK}),
         "every_act": evaluation.by_label(evaluation.example_rows(model, packed("every_act"))),
         "boundaries": {
             "cornell_movie": segments.score(model, _sentences(lines)),
