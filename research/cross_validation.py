@@ -26,6 +26,7 @@ _RECIPE = Recipe(encoder=Shape(layers=3, width=384, heads=12, feedforward=1536, 
 def out_of_fold(human: list[Example], made: list[Example], recipe: Recipe = _RECIPE) -> list[list[evaluation.Row]]:
     """Each fold's rows, scored by a model that learnt from `made` and then from the other folds."""
     torch.manual_seed(0)
+    made = sources.without(made, human)
     with TemporaryDirectory() as work:
         stages, rng = Rebuild(Path(work), Path(work), recipe), random.Random(0)
         stages.tokenizer = Path(work) / "tokenizer.json"
@@ -56,7 +57,7 @@ def _row(example: Example, scores: list[float]) -> evaluation.Row:
 def main(data: Path) -> None:
     """Print the F1 of each fold and of all. The last fold is the one that the scorecard reports on."""
     human = all_human_rows(data)
-    folds = out_of_fold(human, sources.without(sources.model_made(data), human))
+    folds = out_of_fold(human, sources.model_made(data))
     figures = {f"fold {number}": evaluation.f1(rows) for number, rows in enumerate(folds, 1)}
     tables.show({"acts": figures | {"all": evaluation.f1([row for rows in folds for row in rows])}}, False)
 

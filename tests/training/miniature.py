@@ -137,7 +137,7 @@ def write_packed(folder):
     pack(folder / "development" / "other_bots.jsonl.xz", [keyed_row("convai2_wild")])
     pack(folder / "replies" / "socialbot_a.jsonl.xz", [reply_row()])
     (folder / "lines").mkdir()
-    (folder / "lines" / "home.txt.xz").write_bytes(lzma.compress(b"Sit down. Now.\nWho, me?\n", preset=0))
+    (folder / "lines" / "home.txt.xz").write_bytes(lzma.compress(b"Sit down. Now.\nNot me\n", preset=0))
     pack(folder / "labelled" / "chat_a.jsonl.xz", [keyed_row("topical_chat")])
     return folder
 

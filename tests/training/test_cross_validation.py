@@ -10,7 +10,7 @@ from tests.training import miniature
 
 def test_each_row_is_scored_once_by_a_model_that_never_learnt_it(tmp_path, monkeypatch):
     human = [Example("human", "do you like dogs", (f"yes {number}",), (("positive_answer",),)) for number in range(12)]
-    made = [Example("socialbot", "do you like cats", ("no",), (("negative_answer",),))]
+    made = [Example("socialbot", "do you like cats", ("no",), (("negative_answer",),)), human[0]]
     shape = Shape(layers=1, width=32, heads=2, feedforward=48, positions=64)
     lessons, teach = [], student.teach
 

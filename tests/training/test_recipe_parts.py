@@ -1,5 +1,7 @@
 """Readers, sources, the pool, targets and batching."""
 
+import json
+import lzma
 import random
 
 import numpy as np
@@ -10,9 +12,9 @@ from hypothesis import strategies as st
 
 from midas import Act, Answer, InvalidInputError
 from midas_server.model.decode import FLAGS
-from midas_server.model.manifest import Shape
+from midas_server.model.manifest import SHIPPED, TOKENIZER, Shape
 from midas_server.model.network import Classifier, Encoder
-from midas_server.model.vocabulary import PAD
+from midas_server.model.vocabulary import PAD, Vocabulary
 from midas_server.model.words import normalise
 from midas_training import boundaries, corpora, examples, pool, segmenter, sources, student, targets, trainer
 from midas_training.examples import Example
@@ -83,18 +85,27 @@ def test_nothing_reported_on_is_gathered(data, gathered):
     held_out = {row[1:3] for row in examples.human_rows(data, held_out=True)}
     assert not [row for row in rows if row[1:3] in held_out or "reserved" in row.prompt]
     assert not {row.source for row in rows} & {"cornell_movie", "convai2_wild", "fed", "swda"}
+    assert not {row.source for row in rows} & {"other_bots", "task_bots", "every_act", "not_consent"}
     assert gathered.development
     assert not {row.prompt for row in gathered.development} & {row.prompt for row in gathered.labelled}
 
 
-@pytest.mark.parametrize("folder", ["written", "held_out"])
+def test_a_made_turn_that_starts_as_a_tested_row_is_dropped():
+    made = [Example("", "Like it?", turn) for turn in [("no",), ("no", "why"), ("no way",), ("well", "no")]]
+    assert sources.without(made, [Example("", "like it", ("no",))]) == made[2:]
+
+
+@pytest.mark.parametrize("folder", ["written", "replies", "labelled", "development", "held_out"])
 def test_the_packaged_rows_follow_the_scheme(folder):
-    names = {*Act}
-    for path in examples.DATA.glob(f"{folder}/*.xz"):
-        for row in [] if path.name.startswith("other_bots") else examples.read_packed(path):
-            assert len(row.labels) == len(row.segments)
-            assert all({*acts} <= names and 1 <= len(acts) <= 2 for acts in row.labels)
-            assert not row.signals or ({*row.signals} == {"answer", *FLAGS} and Answer(row.signals["answer"]))
+    names, paths = {*Act}, list(examples.DATA.glob(f"{folder}/*.xz"))
+    assert paths
+    for row in (json.loads(line) for path in paths for line in lzma.decompress(path.read_bytes()).splitlines()):
+        turn = row["turns"][-1] if "turns" in row else row
+        assert len(turn["labels"]) == len(turn.get("segments") or turn["words"])
+        assert all({*acts} <= names and 1 <= len(acts) <= 2 for acts in turn["labels"])
+        if signals := turn.get("signals"):
+            assert {*signals} == {"answer", *FLAGS}
+            assert Answer(signals["answer"])
 
 
 def test_the_pool_is_seeded_and_fits_the_network(gathered):
@@ -152,12 +163,12 @@ def test_averaging_gives_the_mean_and_leaves_its_parts():
     assert torch.equal(parts[0].weight, weights[0])
 
 
-def test_calibration_brings_scores_a_little_under_the_share_that_is_right(model):
+def test_calibration_brings_scores_a_little_under_the_share_that_is_right():
     network, rows = (
-        Classifier.read(model.folder),
+        Classifier.read(SHIPPED),
         examples.read_packed(examples.DATA / "written/chatbots.jsonl.xz")[:400],
     )
-    turns, known = student.Turns(rows, model.vocabulary, 64), targets.known(rows)
+    turns, known = student.Turns(rows, Vocabulary(SHIPPED / TOKENIZER), 64), targets.known(rows)
     network.scorer.head.bias.data += 2
     student.calibrate(network, turns, known)
     acts = student.predict(network, turns)[:, targets.ACTS].sum() / known[:, targets.ACTS].sum()

@@ -4,7 +4,7 @@ import gc
 import pickle
 import random
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -171,9 +171,8 @@ class Rebuild:
             labelled += [row for row in labelled if "ending" in row.signals and "finished" in row.signals] * 2
             labelled += [row for row in labelled if row.source == "human"] * 2
             labelled = [(rng.random() < 0.3 and pool.run_together(row, rng)) or row for row in labelled]
-            chosen = np.array(rng.sample(range(len(self.pool)), min(recipe.replay, len(self.pool))))
-            soft = self.soft_targets()[trainer.Ragged(range(len(row.segments)) for row in self.pool).places(chosen)]
-            turns = self.turns(labelled + [self.pool[index] for index in chosen])
+            replayed, soft = _sample(self.pool, lambda row: row.segments, self.soft_targets(), recipe.replay, rng)
+            turns = self.turns(labelled + replayed)
             student.fix_encoder(network.encoder, turns)
             wanted = np.concatenate([targets.known(labelled), soft])
             student.teach(network, turns, wanted, epochs=recipe.last_epochs, size=512, rate=6e-4)
@@ -198,17 +197,18 @@ class Rebuild:
 
     def noisy_run(self, seed: int) -> segmenter.Boundaries:
         """The segmenter after a run with words swapped, on the best-marked turns and the teacher's view of others."""
-        network = self.boundaries()
+        recipe, network = self.recipe, self.boundaries()
 
         def train() -> None:
             rng = random.Random(seed)
             marked = segmenter.best_marked(self.sources, rng)
-            chosen = np.array(rng.sample(range(len(self.windows)), min(self.recipe.noisy_replay, len(self.windows))))
-            soft = self.soft_boundaries()[trainer.Ragged(range(len(each.ends)) for each in self.windows).places(chosen)]
-            inputs = segmenter.for_student(marked + [self.windows[at] for at in chosen], Vocabulary(self.tokenizer))
+            replayed, soft = _sample(
+                self.windows, lambda row: row.ends, self.soft_boundaries(), recipe.noisy_replay, rng
+            )
+            inputs = segmenter.for_student(marked + replayed, Vocabulary(self.tokenizer))
             segmenter.swap_rare_words(inputs, network.encoder, seed)
             wanted = np.concatenate([segmenter.known(marked), soft])
-            segmenter.teach(network, inputs, wanted, epochs=1, size=256, rate=self.recipe.rate)
+            segmenter.teach(network, inputs, wanted, epochs=1, size=256, rate=recipe.rate)
 
         self._trained(f"segmenter-{seed}", network, train, dropout=0.1)
         return network
@@ -228,6 +228,14 @@ class Rebuild:
 
     def turns(self, examples: list[Example]) -> student.Turns:
         return student.Turns(examples, Vocabulary(self.tokenizer), self.recipe.encoder.positions)
+
+
+def _sample(
+    rows: list[T], parts: Callable[[T], Sized], wanted: Floats, count: int, rng: random.Random
+) -> tuple[list[T], Floats]:
+    """Up to `count` rows, with their share of `wanted`, which has an entry for each of the rows' `parts`."""
+    chosen = np.array(rng.sample(range(len(rows)), min(count, len(rows))))
+    return [rows[at] for at in chosen], wanted[trainer.Ragged(range(len(parts(row))) for row in rows).places(chosen)]
 
 
 def _meanings(base: str, texts: list[str]) -> Tensor:

@@ -55,9 +55,9 @@ def model_made(data: Path) -> list[Example]:
 
 
 def without(made: Iterable[Example], tested: Iterable[Example]) -> list[Example]:
-    """Model-made rows were made with human-labelled ones in view, and a few repeat one. Those go, and empty ones."""
-    known = {*map(_identity, tested)}
-    return [row for row in made if _identity(row) not in known and all(row.segments)]
+    """Model-made rows were made with human-labelled ones in view, and a few start as one does. Those go."""
+    known = {_starts(row)[-1] for row in tested}
+    return [row for row in made if known.isdisjoint(_starts(row)) and all(row.segments)]
 
 
 def circa(data: Path, scenarios: str) -> list[Example]:
@@ -92,8 +92,10 @@ def _conversations(data: Path) -> Iterator[tuple[str, list[corpora.Conversation]
         yield f"{LINES}/{path.name.partition('.')[0]}", [[corpora.Line(corpora.USER, line)] for line in lines]
 
 
-def _identity(row: Example) -> tuple[str, str]:
-    return normalise(row.prompt), normalise(" ".join(row.segments))
+def _starts(row: Example) -> list[tuple[str, str]]:
+    """The prompt, with the turn's words up to the end of each segment."""
+    prompt = normalise(row.prompt)
+    return [(prompt, normalise(" ".join(row.segments[: at + 1]))) for at in range(len(row.segments))]
 
 
 def _kept(row: Example) -> bool:
