@@ -31,7 +31,7 @@ def recording(text: str, rng: random.Random) -> bytes:
     level = speech.std() / 10 ** (rng.uniform(18, 35) / 20)
     speech = np.pad(speech, _RATE // 10)
     noisy = speech + np.random.default_rng(rng.getrandbits(32)).normal(0, level, len(speech))
-    return noisy.clip(-(2**15), 2**15 - 1).astype(np.int16).tobytes()
+    return bytes(noisy.clip(-(2**15), 2**15 - 1).astype(np.int16))
 
 
 @click.command()

@@ -18,7 +18,7 @@ from transformers import AutoModel
 
 from midas import Act
 from midas_server.model.context import BOT, USER
-from midas_server.model.manifest import SEGMENTER, TOKENIZER, Manifest, PromptContext, Shape
+from midas_server.model.manifest import SEGMENTER, TOKENIZER, Manifest, PromptContext, Shape, Thresholds
 from midas_server.model.network import Classifier
 from midas_server.model.vocabulary import Floats, Vocabulary
 from midas_training import corpora, pool, segmenter, sources, starting_point, student, targets, teacher, trainer
@@ -135,6 +135,7 @@ class Rebuild:
             speakers=[BOT, USER],
             context=PromptContext(),
             signals=True,
+            thresholds=Thresholds(boundary=-0.3),  # F1 is best a little under even odds
             vocabulary=vocabulary,
             encoder=shape,
             context_layers=shape.model_copy(update={"layers": 2, "feedforward": 512, "positions": pool.SEGMENTS + 1}),

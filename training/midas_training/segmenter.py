@@ -121,7 +121,8 @@ def soften(found: Sequence[Window], base: str, epochs: float) -> Floats:
         inputs.tokens.lengths,
         inputs.marks,
     )
-    return soft[np.argsort(places), 0]
+    ordered: Floats = soft[np.argsort(places), 0]
+    return ordered
 
 
 def blended(soft: Floats, hard: Floats) -> Floats:
